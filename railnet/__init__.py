@@ -1,0 +1,1 @@
+"""Design, price and time GPU cluster networks."""

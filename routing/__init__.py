@@ -1,0 +1,1 @@
+"""How long does this traffic take on this network? Internal to railnet."""

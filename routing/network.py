@@ -1,0 +1,72 @@
+"""Capacity networks: what a fabric offers the router. Capacities are bytes per second, per direction.
+
+A failed part keeps its place and has capacity 0, so that numbers mean the same before and after a failure.
+"""
+
+from dataclasses import dataclass
+
+from traffic.arrays import Floats, Ints, sum_by
+from traffic.cluster import Cluster
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Uplinks:
+    """The cables from one tier of switches to the next, over all planes.
+
+    A bundle is every uplink of one leaf (lowest tier) or of one group (higher tiers), with its twins in the
+    other planes. Bytes between two NICs climb and descend the bundles that the NICs do not share. Bundles
+    nest: NICs that share one also share those above it. An island with fewer tiers than the others sits
+    under one bundle with no cables.
+    """
+
+    bundle_of_gpu: Ints
+    cable_bundle: Ints
+    cable_lower: Ints  # switch numbers are unique over all tiers and planes
+    cable_upper: Ints
+    cable_bytes_per_s: Floats
+
+    @property
+    def bundles(self) -> int:
+        return int(self.bundle_of_gpu.max()) + 1
+
+    def bundle_bytes_per_s(self) -> Floats:
+        return sum_by(self.cable_bundle, self.cable_bytes_per_s, self.bundles)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SwitchedNetwork:
+    """HB domains plus islands of Clos: one island a rail in rail-only, one in all with a spine."""
+
+    cluster: Cluster
+    hb_bytes_per_s: Floats  # [gpu]
+    link_bytes_per_s: Floats  # [plane, gpu]: the cable from a NIC to its leaf
+    leaf_of_gpu: Ints  # [plane, gpu]: a switch number
+    island_of_gpu: Ints
+    uplinks: tuple[Uplinks, ...]  # leaves first; empty with one tier
+
+    @property
+    def nic_bytes_per_s(self) -> Floats:
+        total: Floats = self.link_bytes_per_s.sum(axis=0)
+        return total
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DirectNetwork:
+    """GPUs joined by one-way links and forwarding for each other: tori, meshes and optical rails.
+
+    Parallel links add up. A torus has domains of one GPU. With a `shape`, a GPU's number is its position in
+    C order (the last axis changes fastest).
+    """
+
+    cluster: Cluster
+    hb_bytes_per_s: Floats  # [gpu]
+    link_src: Ints
+    link_dst: Ints
+    link_bytes_per_s: Floats
+    shape: tuple[int, ...] = ()
+    # Permutations of the GPUs that may map the network onto itself, such as one step along each torus axis.
+    # They are hints: the router checks each against the links and the traffic before it relies on it.
+    symmetries: tuple[Ints, ...] = ()
+
+
+Network = SwitchedNetwork | DirectNetwork

@@ -1,0 +1,53 @@
+"""Cluster geometry: which domain, host, slot and rail a GPU is in."""
+
+from dataclasses import dataclass
+
+from traffic.errors import InputError
+from traffic.units import MAX_GPUS
+
+
+def check_gpus(gpus: int) -> None:
+    if not 1 <= gpus <= MAX_GPUS:
+        raise InputError(f"gpus is {gpus:,}, but a cluster has 1 to {MAX_GPUS:,} GPUs. Give a count in that range.")
+
+
+def divisors(number: int) -> list[int]:
+    small = [d for d in range(1, int(number**0.5) + 1) if number % d == 0]
+    return sorted({*small, *(number // d for d in small)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cluster:
+    """GPU g is in domain g // hb_size, in host g // host_size, at slot g % hb_size, on rail g % rails.
+
+    The last domain may be partly empty.
+    """
+
+    gpus: int
+    hb_size: int
+    host_size: int
+    rails: int
+
+    def __post_init__(self) -> None:
+        check_gpus(self.gpus)
+        if not 1 <= self.hb_size <= MAX_GPUS:
+            raise InputError(f"hb_size is {self.hb_size}, but a domain holds 1 to {MAX_GPUS:,} GPUs. Try 8 or 72.")
+        for name, value in (("host_size", self.host_size), ("rails", self.rails)):
+            if value < 1 or self.hb_size % value:
+                options = ", ".join(map(str, divisors(self.hb_size)))
+                raise InputError(
+                    f"{name} is {value}, but it must divide the HB domain size {self.hb_size}. "
+                    f"Use one of {options}."
+                )
+
+    @property
+    def domains(self) -> int:
+        return -(-self.gpus // self.hb_size)
+
+    @property
+    def hosts(self) -> int:
+        return -(-self.gpus // self.host_size)
+
+    @property
+    def empty_slots(self) -> int:
+        return self.domains * self.hb_size - self.gpus
