@@ -3,7 +3,7 @@
 A failed part keeps its place and has capacity 0, so that numbers mean the same before and after a failure.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from traffic.arrays import Floats, Ints, sum_by
 from traffic.cluster import Cluster
@@ -70,3 +70,12 @@ class DirectNetwork:
 
 
 Network = SwitchedNetwork | DirectNetwork
+
+
+def derated(network: Network, *, hb: float, nic: float) -> Network:
+    """The network with HB capacities scaled by `hb`, and all others by `nic`."""
+    ports, links = network.hb_bytes_per_s * hb, network.link_bytes_per_s * nic
+    if isinstance(network, DirectNetwork):
+        return replace(network, hb_bytes_per_s=ports, link_bytes_per_s=links)
+    uplinks = tuple(replace(tier, cable_bytes_per_s=tier.cable_bytes_per_s * nic) for tier in network.uplinks)
+    return replace(network, hb_bytes_per_s=ports, link_bytes_per_s=links, uplinks=uplinks)

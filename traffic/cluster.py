@@ -8,7 +8,9 @@ from traffic.units import MAX_GPUS
 
 def check_gpus(gpus: int) -> None:
     if not 1 <= gpus <= MAX_GPUS:
-        raise InputError(f"gpus is {gpus:,}, but a cluster has 1 to {MAX_GPUS:,} GPUs. Give a count in that range.")
+        raise InputError(
+            f"gpus is {gpus:,}, but a cluster has 1 to {MAX_GPUS:,} GPUs. Give a count in that range."
+        )
 
 
 def divisors(number: int) -> list[int]:
@@ -31,7 +33,9 @@ class Cluster:
     def __post_init__(self) -> None:
         check_gpus(self.gpus)
         if not 1 <= self.hb_size <= MAX_GPUS:
-            raise InputError(f"hb_size is {self.hb_size}, but a domain holds 1 to {MAX_GPUS:,} GPUs. Try 8 or 72.")
+            raise InputError(
+                f"hb_size is {self.hb_size}, but a domain holds 1 to {MAX_GPUS:,} GPUs. Try 8 or 72."
+            )
         for name, value in (("host_size", self.host_size), ("rails", self.rails)):
             if value < 1 or self.hb_size % value:
                 options = ", ".join(map(str, divisors(self.hb_size)))
