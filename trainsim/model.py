@@ -2,6 +2,12 @@
 
 from dataclasses import dataclass
 
+from traffic.errors import InputError
+
+# Far above any real model, and low enough that a typing slip cannot exhaust memory or overflow a float.
+MAX_LAYERS = 4096
+MAX_WIDTH = 2**24
+
 
 @dataclass(frozen=True, kw_only=True)
 class Experts:
@@ -41,8 +47,72 @@ class Model:
     window: int = 0  # tokens that a query sees in the windowed layers
     windowed_layers: frozenset[int] = frozenset()
     positions: int = 0  # rows of a learned position table
+    embedding_hidden: int = 0  # set where embeddings are narrower than `hidden` and projected in and out
     # Norms, biases and the like: replicated weights that are too small to be einsums.
     small_parameters_per_layer: int = 0
     small_parameters_outside_layers: int = 0
     seq_len: int = 4096  # the usual training length, used when none is given
     global_batch: int = 0  # the published batch in sequences, if there is one
+
+    def __post_init__(self) -> None:
+        sizes = {
+            name: getattr(self, name)
+            for name in ("layers", "hidden", "heads", "kv_heads", "head_dim", "vocab", "seq_len")
+        }
+        if self.moe_layers < self.layers:
+            sizes["ffn_hidden"] = self.ffn_hidden
+        if experts := self.experts:
+            sizes |= {
+                "experts": experts.count,
+                "top_k": experts.top_k,
+                "expert_ffn_hidden": experts.ffn_hidden,
+            }
+        for name, size in sizes.items():
+            limit = MAX_LAYERS if name == "layers" else MAX_WIDTH
+            if not 1 <= size <= limit:
+                raise InputError(f"{name} is {size:,}, but it must be 1 to {limit:,}. Correct the model.")
+        if self.heads % self.kv_heads:
+            raise InputError(
+                f"kv_heads is {self.kv_heads}, but it must divide the {self.heads} heads. Correct either."
+            )
+        if experts and experts.top_k > experts.count:
+            raise InputError(
+                f"top_k is {experts.top_k}, but there are only {experts.count} experts. Lower it."
+            )
+
+    @property
+    def moe_layers(self) -> int:
+        return len(self.experts.layers) if self.experts else 0
+
+    @property
+    def parameters(self) -> int:
+        """Every weight, a tied embedding once and the vocabulary unpadded."""
+        return self._parameters(self.experts.count if self.experts else 0)
+
+    @property
+    def active_parameters(self) -> int:
+        """The same without the routed experts that a token does not visit."""
+        return self._parameters(self.experts.top_k if self.experts else 0)
+
+    def _parameters(self, routed_experts: int) -> int:
+        per_mlp_unit = (3 if self.gated_mlp else 2) * self.hidden
+        total = self.layers * (self._attention_parameters() + self.small_parameters_per_layer)
+        total += (self.layers - self.moe_layers) * per_mlp_unit * self.ffn_hidden
+        if experts := self.experts:
+            width = routed_experts * experts.ffn_hidden + experts.shared_ffn_hidden
+            total += self.moe_layers * (per_mlp_unit * width + self.hidden * experts.count)
+        tables = self.vocab * (self.embedding_hidden or self.hidden) * (1 if self.tied_embeddings else 2)
+        projections = 2 * self.embedding_hidden * self.hidden
+        return (
+            total + tables + projections + self.positions * self.hidden + self.small_parameters_outside_layers
+        )
+
+    def _attention_parameters(self) -> int:
+        latent = self.latent
+        if not latent:
+            return 2 * self.hidden * self.head_dim * (self.heads + self.kv_heads)
+        query_width = self.heads * (self.head_dim + latent.rope_head_dim)
+        query = latent.q_rank * (self.hidden + query_width) if latent.q_rank else self.hidden * query_width
+        kv_down = self.hidden * (latent.kv_rank + latent.rope_head_dim)
+        kv_up = latent.kv_rank * self.heads * (self.head_dim + latent.v_head_dim)
+        return query + kv_down + kv_up + self.heads * latent.v_head_dim * self.hidden

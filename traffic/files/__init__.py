@@ -1,0 +1,1 @@
+"""Files that users bring, and matrix files that they take away."""
