@@ -1,0 +1,93 @@
+"""Collectives routed on one network."""
+
+from collections.abc import Iterable
+
+from routing.router import Routed, RouteOptions, cut_bound_s, route
+
+from routing.network import DirectNetwork, Network, derated
+from traffic.arrays import Ints
+from traffic.collectives import Collective
+from traffic.matrix import TrafficMatrix
+from trainsim.accelerator import Accelerator
+from trainsim.communication.constants import CommunicationConstants
+from trainsim.communication.planner import Pattern, Planner
+
+# Patterns are routed at a typical size, not at one byte, which keeps a solver's numbers in its range.
+_ROUTED_BYTES = 2.0**30
+
+
+class Communicator:
+    """Times collectives on a network. A pattern is routed once; another size of it is only arithmetic.
+
+    time = routed time at derated bandwidth + the exposed part of the shorter stage + steps x latency
+    """
+
+    def __init__(
+        self,
+        *,
+        network: Network,
+        accelerator: Accelerator,
+        options: RouteOptions | None = None,
+        constants: CommunicationConstants | None = None,
+        gpu_of_rank: Ints | None = None,
+    ) -> None:
+        shape = network.shape if isinstance(network, DirectNetwork) else ()
+        self.network = network
+        self.accelerator = accelerator
+        self.options = options or RouteOptions()
+        self.gpu_of_rank = gpu_of_rank
+        self.planner = Planner(network.cluster, accelerator, constants, gpu_of_rank, shape)
+        self.constants = self.planner.constants
+        self._derated = derated(network, hb=self.constants.hb_efficiency, nic=self.constants.nic_efficiency)
+        self._routed_s: dict[tuple[tuple[Pattern, float], ...], float] = {}
+        self._bound_s: dict[Pattern, float] = {}
+
+    def time_s(self, collective: Collective) -> float:
+        """All the groups of `collective`, routed together."""
+        if not collective.bytes:
+            return 0.0
+        plan = self.planner.plan(collective)
+        return plan.time_s(collective.bytes, self._mix_s(((plan.pattern, 1.0),)))
+
+    def bound_s(self, collective: Collective) -> float:
+        """A lower bound on `time_s` that needs no solver."""
+        if not collective.bytes:
+            return 0.0
+        plan = self.planner.plan(collective)
+        if plan.pattern not in self._bound_s:
+            load = self.planner.load(plan.pattern)
+            self._bound_s[plan.pattern] = cut_bound_s(self._derated, load) if load.parts else 0.0
+        return plan.time_s(collective.bytes, self._bound_s[plan.pattern])
+
+    def time_together_s(self, collectives: Iterable[Collective]) -> float:
+        """Collectives that start at once and share the links: the time until the last one ends."""
+        plans = [(self.planner.plan(each), each.bytes) for each in collectives if each.bytes]
+        if not plans:
+            return 0.0
+        largest = max(plan.passes * size for plan, size in plans)
+        mix = tuple((plan.pattern, plan.passes * size / largest) for plan, size in plans)
+        routed_s = self._mix_s(mix) * largest
+        return max(plan.time_s(size, routed_s / (plan.passes * size)) for plan, size in plans)
+
+    def algorithm(self, collective: Collective) -> str:
+        """The name of the algorithm that `time_s` uses."""
+        return self.planner.plan(collective).pattern.unit.algorithm
+
+    def matrix(self, collective: Collective) -> TrafficMatrix:
+        """The traffic of one occurrence."""
+        return self.planner.matrix(collective)
+
+    def routed(self, collective: Collective) -> Routed:
+        """That traffic on the network at its nominal rates, for link loads and paths."""
+        return route(self.network, self.matrix(collective), self.options)
+
+    def _mix_s(self, mix: tuple[tuple[Pattern, float], ...]) -> float:
+        """The routed time of some bytes of each of some patterns."""
+        if mix not in self._routed_s:
+            loads = (self.planner.load(pattern) * (share * _ROUTED_BYTES) for pattern, share in mix)
+            matrix = TrafficMatrix.total(self.network.cluster.gpus, loads)
+            self._routed_s[mix] = self._route_s(matrix) / _ROUTED_BYTES if matrix.parts else 0.0
+        return self._routed_s[mix]
+
+    def _route_s(self, matrix: TrafficMatrix) -> float:
+        return route(self._derated, matrix, self.options).time_s

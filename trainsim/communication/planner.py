@@ -1,0 +1,220 @@
+"""Which algorithm runs a collective, and what it costs apart from routing.
+
+The planner never sees links, so every switched fabric of one cluster is given the same traffic.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from traffic.arrays import Floats, Ints, sum_by
+from traffic.cluster import Cluster
+from traffic.collectives import POINT_TO_POINT, REDUCTIONS, Collective, Lowered, Pieces, algorithms_for, lower
+from traffic.groups import Groups
+from traffic.matrix import TrafficMatrix
+from traffic.parts import Block, Part
+from trainsim.accelerator import Accelerator
+from trainsim.communication.constants import CommunicationConstants, shipped_constants
+
+# "auto" leaves the default only for an algorithm that needs less than this share of its time. Rings have few
+# peers and steady flows, which is worth more on a real fabric than a narrow win on paper.
+_CLEAR_WIN = 0.9
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A collective, and how often it runs in one iteration."""
+
+    name: str
+    collective: Collective
+    count: float = 1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Pattern:
+    """A collective of one byte with its algorithm settled. One object stands for all that route alike."""
+
+    unit: Collective
+    stage_speedup: float  # from in-switch reduction
+    latency_s: float
+    port_s: float  # at the busiest port, with no relaying and no contention
+    mesh_s: float  # on the busiest link of a full-mesh domain
+    exposed_s: float  # of the shorter stage
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A collective as `passes` runs of a pattern. On even pieces an all-reduce is two reduce-scatters."""
+
+    pattern: Pattern
+    passes: int
+
+    def time_s(self, size_bytes: float, routed_s: float) -> float:
+        """Given the time that the pattern takes on the network."""
+        pattern = self.pattern
+        return self.passes * (
+            pattern.latency_s + size_bytes * (max(routed_s, pattern.mesh_s) + pattern.exposed_s)
+        )
+
+    def unhindered_s(self, size_bytes: float) -> float:
+        return self.time_s(size_bytes, self.pattern.port_s)
+
+
+class Planner:
+    def __init__(
+        self,
+        cluster: Cluster,
+        accelerator: Accelerator,
+        constants: CommunicationConstants | None = None,
+        gpu_of_rank: Ints | None = None,
+        shape: tuple[int, ...] = (),
+    ) -> None:
+        self.cluster = cluster
+        self.accelerator = accelerator
+        self.constants = constants or shipped_constants()
+        self.gpu_of_rank = gpu_of_rank
+        self.shape = shape
+        # A search meets hundreds of patterns: keep the few numbers of each, but the arrays of only the latest.
+        self._pieces = lru_cache(maxsize=4)(self._cut)
+        self._lowered = lru_cache(maxsize=4)(self._lower)
+        self._patterns: dict[tuple[Collective, float], Pattern] = {}
+        self._options: dict[tuple[object, ...], Plan] = {}
+        self._rivals: dict[tuple[str, Groups], str] = {}
+
+    def plan(self, collective: Collective) -> Plan:
+        size = collective.bytes
+        default = self._option(collective, collective.algorithm)
+        bar_s = _CLEAR_WIN * default.unhindered_s(size)
+        # No rival moves fewer bytes, so only latency can lose the default its place.
+        slow_to_start = default.unhindered_s(size) - default.unhindered_s(0) < bar_s
+        if slow_to_start and collective.algorithm not in algorithms_for(collective.op):
+            name = self._low_latency(collective)
+            if name and self._option(collective, name).unhindered_s(size) < bar_s:
+                return self._option(collective, name)
+        return default
+
+    def matrix(self, collective: Collective) -> TrafficMatrix:
+        """One occurrence."""
+        plan = self.plan(collective)
+        size = plan.passes * collective.bytes
+        lowered = self._lowered(plan.pattern.unit)
+        parts = (replace(part, kind=collective.kind) for part in (*lowered.domain_stage, *lowered.parts))
+        return TrafficMatrix(self.cluster.gpus, tuple(part for part in parts if part.bytes_total)) * size
+
+    def load(self, pattern: Pattern) -> TrafficMatrix:
+        """What the router is given: the traffic, less the port time that in-switch reduction saves."""
+        lowered = self._lowered(pattern.unit)
+        stage = (part.scaled(1 / pattern.stage_speedup) for part in lowered.domain_stage)
+        return TrafficMatrix(self.cluster.gpus, tuple(p for p in (*stage, *lowered.parts) if p.bytes_total))
+
+    def _cut(self, groups: Groups) -> Pieces:
+        members = groups.gpus(self.cluster.gpus, self.gpu_of_rank)
+        return Pieces(members, self.cluster.hb_size, self.cluster.host_size)
+
+    def _lower(self, unit: Collective) -> Lowered:
+        return lower(unit, self._pieces(unit.groups), self.shape)
+
+    def _low_latency(self, collective: Collective) -> str:
+        """The rival with few steps that keeps bytes on their rails, if any. NCCL has its tree and its PAT."""
+        key = collective.op, collective.groups
+        if key not in self._rivals:
+            pieces = self._pieces(collective.groups.simplified())
+            if self.shape or pieces.most_domains == 1 or collective.op not in REDUCTIONS:
+                self._rivals[key] = ""
+            elif collective.op == "all_reduce":
+                self._rivals[key] = "tree"
+            else:
+                slots = pieces.members % self.cluster.hb_size
+                self._rivals[key] = "halving-doubling" if (slots == slots[:, :1]).all() else ""
+        return self._rivals[key]
+
+    def _option(self, collective: Collective, algorithm: str) -> Plan:
+        key = collective.op, collective.groups, algorithm, collective.routing, collective.sends
+        if key in self._options:
+            return self._options[key]
+        op, groups = collective.op, collective.groups.simplified()
+        pieces = self._pieces(groups)
+        if algorithm not in algorithms_for(op):
+            meshed = self.accelerator.hb_topology == "mesh" and pieces.most_domains == 1
+            algorithm = "direct" if meshed and op in REDUCTIONS else algorithms_for(op)[0]
+        speedup, passes = 1.0, 1
+        if (
+            op == "all_reduce"
+            and self.accelerator.in_switch_reduction
+            and algorithm in ("hierarchical", "tree")
+        ):
+            # A ring moves 2(x - 1)/x buffers through a port, and a switch no fewer than (x + 1)/x.
+            members = pieces.most_members
+            speedup = max(1.0, min(self.constants.in_switch_speedup, 2 * (members - 1) / (members + 1)))
+        if (
+            op in REDUCTIONS
+            and pieces.even
+            and speedup == 1
+            and algorithm not in ("tree", "halving-doubling")
+        ):
+            op, passes = "reduce_scatter", 2 if op == "all_reduce" else 1
+        unit = Collective(op, groups, 1.0, "data", algorithm, collective.routing, collective.sends)
+        if (unit, speedup) not in self._patterns:
+            self._patterns[unit, speedup] = self._measure(unit, speedup)
+        self._options[key] = Plan(self._patterns[unit, speedup], passes)
+        return self._options[key]
+
+    def _measure(self, unit: Collective, speedup: float) -> Pattern:
+        lowered, constants, size = self._lowered(unit), self.constants, self.cluster.hb_size
+        hb_rate = self.accelerator.hb_bytes_per_s * constants.hb_efficiency
+        nic_rate = self.accelerator.nic_bytes_per_s * constants.nic_efficiency
+        stage = _port_bytes(lowered.domain_stage, self.cluster)[0] / speedup
+        hb, nic = _port_bytes(lowered.parts, self.cluster)
+        hb += stage
+        # A torus has neither an HB switch nor stages, and its accelerator may have no NIC.
+        hb_s, stage_s = (float(load.max()) / hb_rate if load.any() else 0.0 for load in (hb, stage))
+        nic_s = 0.0 if self.shape or not nic_rate else float(nic.max()) / nic_rate
+        mesh_s = 0.0
+        if self.accelerator.hb_topology == "mesh" and hb_s:
+            # A collective spreads its bytes over the links among its members; a send has one link.
+            pieces = self._pieces(unit.groups)
+            links = 1 if unit.op in POINT_TO_POINT else np.maximum(pieces.size - 1, 1)[pieces.piece_of]
+            mesh_s = float((hb[:, pieces.gpu] / links).max()) * (size - 1) / hb_rate
+        # Each round of halving and doubling waits for the last.
+        exposure = 1.0 if unit.algorithm == "halving-doubling" else constants.stage_exposure
+        return Pattern(
+            unit=unit,
+            stage_speedup=speedup,
+            latency_s=lowered.hb_steps * constants.hb_step_s + lowered.nic_steps * constants.nic_step_s,
+            port_s=max(hb_s, nic_s),
+            mesh_s=mesh_s,
+            exposed_s=exposure * min(stage_s, nic_s),
+        )
+
+
+def _port_bytes(parts: Iterable[Part], cluster: Cluster) -> Floats:
+    """[HB port or NIC, out or in, gpu], if nothing is relayed."""
+    gpus = cluster.gpus
+    load = np.zeros((2, 2, gpus))
+    for part in parts:
+        if isinstance(part, Block):
+            gpu, row = part.members()
+            piece = part.pieces(np.arange(gpus) // cluster.hb_size)
+            near = np.bincount(piece)[piece]
+            load[0, :, gpu] += (part.bytes[row] * (near - 1))[:, None]
+            load[1, :, gpu] += (part.bytes[row] * (part.groups.shape[1] - near))[:, None]
+        elif part.count:
+            far = (part.src // cluster.hb_size != part.dst // cluster.hb_size) * gpus
+            for direction, end in enumerate((part.src, part.dst)):
+                load[:, direction] += sum_by(far + end, part.bytes, 2 * gpus).reshape(2, gpus)
+    return load
+
+
+def collective_matrix(
+    collective: Collective, cluster: Cluster, accelerator: Accelerator, gpu_of_rank: Ints | None = None
+) -> TrafficMatrix:
+    """One occurrence on any switched fabric of `cluster`."""
+    return Planner(cluster, accelerator, gpu_of_rank=gpu_of_rank).matrix(collective)
+
+
+def iteration_matrix(phases: Iterable[Phase], planner: Planner) -> TrafficMatrix:
+    """All that `phases` send in one iteration. A Communicator has its `planner`."""
+    matrices = (planner.matrix(phase.collective) * phase.count for phase in phases)
+    return TrafficMatrix.total(planner.cluster.gpus, matrices)
