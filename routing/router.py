@@ -1,0 +1,52 @@
+"""The router's entry points."""
+
+import numpy as np
+
+from routing.forced import best_cut, check_domains_alive, totals
+from routing.network import DirectNetwork, Network
+from routing.options import RouteOptions
+from routing.solution import Routed
+from routing.switched.solve import route_switched
+from traffic.arrays import sum_by
+from traffic.errors import InputError
+from traffic.matrix import TrafficMatrix
+
+__all__ = ["RouteOptions", "Routed", "cut_bound_s", "route"]
+
+_DEFAULT = RouteOptions()
+
+
+def route(network: Network, matrix: TrafficMatrix, options: RouteOptions = _DEFAULT) -> Routed:
+    """The time in which all of `matrix` crosses `network`. A pair with no path raises NoAnswerError."""
+    cluster = network.cluster
+    if matrix.gpus > cluster.gpus:
+        raise InputError(
+            f"the matrix has {matrix.gpus:,} GPUs, but the fabric only {cluster.gpus:,}. Raise gpus to match."
+        )
+    matrix = TrafficMatrix(cluster.gpus, tuple(part for part in matrix.parts if part.count))
+    asked = totals(matrix, cluster)
+    check_domains_alive(matrix, asked, network.hb_bytes_per_s, cluster.hb_size)
+    if isinstance(network, DirectNetwork):
+        from routing.direct.solve import route_direct
+
+        return route_direct(network, matrix, asked, options)
+    routed = route_switched(network, matrix, asked, options)
+    if options.queue_pairs and network.uplinks and routed.network_time_s:
+        from routing.switched.ecmp import hashed
+
+        return hashed(network, routed, options)
+    return routed
+
+
+def cut_bound_s(network: Network, matrix: TrafficMatrix) -> float:
+    """A lower bound on the time under every policy, from ports alone."""
+    cluster = network.cluster
+    if isinstance(network, DirectNetwork):
+        ends = network.link_src, network.link_dst
+        nic = np.stack([sum_by(end, network.link_bytes_per_s, cluster.gpus) for end in ends])
+    else:
+        nic = np.stack([network.nic_bytes_per_s] * 2)
+    hb = np.pad(network.hb_bytes_per_s, (0, cluster.empty_slots))
+    return best_cut(
+        totals(matrix, cluster), hb, np.pad(nic, ((0, 0), (0, cluster.empty_slots))), cluster.hb_size
+    )[0]

@@ -1,0 +1,1 @@
+"""Solvers for the least-time flow. They see only resources, commodities and columns."""

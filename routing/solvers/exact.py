@@ -1,0 +1,106 @@
+"""The exact LP on HiGHS, by column generation: least time first, then least relaying at that time."""
+
+import time
+
+import numpy as np
+
+from routing.solvers.problem import EXACT, HOP_COST, Columns, Flow, Problem
+from traffic.arrays import Floats, renumber, sum_by
+
+# Past this many rounds, being within the requested gap is enough.
+_ROUNDS_TO_BE_EXACT = 40
+_RELAY_ROUNDS = 20
+
+
+def solve(problem: Problem, start: Flow, gap: float, deadline_s: float) -> Flow:
+    everyone = np.arange(len(problem.commodity_bytes))
+    columns, bound, best = start.columns, start.bound, start
+    rounds = 0
+    while solved := _restricted(problem, columns, bound.time_s, deadline_s, least_relay=False):
+        flow_bytes, weights, paid = solved
+        best = Flow(columns=columns, bytes=flow_bytes, bound=bound, method="lp")
+        time_s = problem.busy_s(columns, flow_bytes).max()
+        rounds += 1
+        enough = 0.0 if rounds < _ROUNDS_TO_BE_EXACT else gap
+        if bound.proves(time_s, enough):
+            break
+        cost, build = problem.cheapest(weights, everyone)
+        bound |= problem.bound(weights, everyone, cost)
+        better = cost < paid - EXACT * weights.max()
+        if bound.proves(time_s, enough) or not better.any():
+            break
+        columns += build(better)
+
+    time_s = problem.busy_s(best.columns, best.bytes).max()
+    columns, flow_bytes = best.columns, best.bytes
+    trial = columns
+    for _ in range(_RELAY_ROUNDS):
+        if not (solved := _restricted(problem, trial, time_s, deadline_s, least_relay=True)):
+            break
+        columns, (flow_bytes, weights, paid) = trial, solved
+        new = problem.cheapest(weights + HOP_COST / 2, everyone)[1](np.ones(len(everyone), dtype=bool))
+        better = _relay_cost(new) + new.costs(weights) < paid - 1e-6
+        if not better.any():
+            break
+        trial += new.where(better)
+    return Flow(columns=columns, bytes=flow_bytes, bound=bound, method="lp")
+
+
+def _relay_cost(columns: Columns) -> Floats:
+    return columns.relayed + HOP_COST * columns.hops
+
+
+def _restricted(
+    problem: Problem, columns: Columns, time_s: float, deadline_s: float, *, least_relay: bool
+) -> tuple[Floats, Floats, Floats] | None:
+    """Solve on these columns alone: the flow, each resource's weight, and what each commodity pays a byte.
+
+    Variables are shares of a commodity and T in units of `time_s`, which keeps coefficients near 1.
+    """
+    import highspy
+    from scipy.sparse import csc_array
+
+    left_s = deadline_s - time.process_time()
+    if left_s <= 0:
+        return None
+    touched, row = renumber(columns.entry_resource)
+    rows, width, commodities = len(touched), len(columns), len(problem.commodity_bytes)
+    size = problem.commodity_bytes[columns.commodity]
+    per_byte = problem.seconds_per_byte[touched] / time_s
+    values = (
+        columns.entry_share * size[columns.entry_column] * per_byte[row],
+        np.ones(width),
+        -np.ones(rows),
+    )
+    at_rows = (row, rows + columns.commodity, np.arange(rows))
+    at_columns = (columns.entry_column, np.arange(width), np.full(rows, width))
+    matrix = csc_array((np.concatenate(values), (np.concatenate(at_rows), np.concatenate(at_columns))))
+    unit = problem.commodity_bytes.mean() if least_relay else 1.0
+
+    lp = highspy.HighsLp()
+    lp.num_col_, lp.num_row_ = width + 1, rows + commodities
+    lp.col_cost_ = np.append(_relay_cost(columns) * size / unit * least_relay, float(not least_relay))
+    lp.col_lower_ = np.append(np.zeros(width), 1.0)
+    lp.col_upper_ = np.append(np.full(width, np.inf), 1 + EXACT / 1000 if least_relay else np.inf)
+    lp.row_lower_ = np.append(np.full(rows, -np.inf), np.ones(commodities))
+    lp.row_upper_ = np.append(-problem.base_bytes[touched] * per_byte, np.ones(commodities))
+    lp.a_matrix_.start_, lp.a_matrix_.index_, lp.a_matrix_.value_ = matrix.indptr, matrix.indices, matrix.data
+    solver = highspy.Highs()
+    solver.setOptionValue("output_flag", False)
+    solver.setOptionValue("threads", 1)
+    solver.setOptionValue("time_limit", left_s)
+    solver.setOptionValue("primal_feasibility_tolerance", 1e-9)
+    solver.setOptionValue("dual_feasibility_tolerance", 1e-9)
+    solver.passModel(lp)
+    solver.run()
+    if solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+        return None
+
+    solution = solver.getSolution()
+    share = np.asarray(solution.col_value[:width])
+    share[share < 1e-11] = 0
+    weights = np.zeros(len(problem.capacity))
+    weights[touched] = np.maximum(-np.asarray(solution.row_dual[:rows]), 0) * per_byte * unit
+    paid = np.full(commodities, np.inf)
+    np.minimum.at(paid, columns.commodity, columns.costs(weights) + _relay_cost(columns) * least_relay)
+    return size * share / sum_by(columns.commodity, share)[columns.commodity], weights, paid

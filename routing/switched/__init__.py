@@ -1,0 +1,1 @@
+"""Routing on HB domains plus switches: fold the problem, choose paths, and unfold the answer."""
