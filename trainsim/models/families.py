@@ -1,4 +1,4 @@
-"""How each Hugging Face `model_type` turns its keys into a model, weight for weight as transformers builds it."""
+"""How each Hugging Face `model_type` becomes a model, weight for weight as transformers builds it."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace

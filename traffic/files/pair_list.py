@@ -1,0 +1,137 @@
+"""A matrix as a table with one row a pair: src, dst, bytes and perhaps kind."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from traffic.arrays import Floats, Ints
+from traffic.files.cells import BYTE_UNITS, Quantity, strip
+from traffic.files.entries import Entries
+from traffic.files.table import Batch, Table
+from traffic.files.text import quoted
+from traffic.matrix import TrafficMatrix
+from traffic.output import FORMULA_STARTS, whole_file
+from traffic.parts import Pairs, check_pair_count
+
+_DEVICE = "(?:gpu|rank|node)"
+_UNIT = "|".join(BYTE_UNITS)
+_SIZE = (
+    "(?:(?:total|num|n|msg|message|data|flow)_?)?(?:bytes?|size|volume|traffic|weight|value|amount|demand)"
+)
+_HEADINGS = {
+    "src": re.compile(f"(?:{_DEVICE}_?)?(?:src|source|from|sender|origin)(?:_?{_DEVICE})?(?:_?id)?"),
+    "dst": re.compile(
+        f"(?:{_DEVICE}_?)?(?:dst|dest|destination|to|receiver|target)(?:_?{_DEVICE})?(?:_?id)?"
+    ),
+    "bytes": re.compile(f"{_SIZE}(?:_sent)?(?:(?:_in)?_(?:{_UNIT}))?|[kmgtp]i?b"),
+    "kind": re.compile("kind|type|category|class|tag"),
+    "unit": re.compile("units?"),
+}
+_INDEX = re.compile(r"|index|id|unnamed_\d+")
+_OUR_KINDS = ("data", "tp", "cp", "ep", "pp", "dp")
+
+
+def role_of(key: str) -> str | None:
+    return next((role for role, pattern in _HEADINGS.items() if pattern.fullmatch(key)), None)
+
+
+def unit_of(key: str) -> float:
+    """The bytes that a bare 1 stands for, under a heading such as size_mb."""
+    return BYTE_UNITS.get(key.rpartition("_")[2], 1.0)
+
+
+def read_pair_list(table: Table, entries: Entries) -> None:
+    place = _place_columns(table, entries)
+    unit = unit_of(table.columns[place["bytes"]])
+    for batch in table.batches():
+        _add_batch(table, batch, place, unit, entries)
+
+
+def _place_columns(table: Table, entries: Entries) -> dict[str, int]:
+    header_line = table.first_line - 1
+    place: dict[str, int] = {}
+    ignored = []
+    for index, key in enumerate(table.columns):
+        role = role_of(key)
+        if role in place:
+            other = table.columns[place[role]]
+            raise table.error(
+                header_line, f"both {other!r} and {key!r} could be the {role} column. Rename one."
+            )
+        if role:
+            place[role] = index
+        elif not _INDEX.fullmatch(key):
+            ignored.append(key)
+    for role in ("src", "dst", "bytes"):
+        if role not in place:
+            found = quoted(", ".join(table.columns))
+            raise table.error(header_line, f"the header {found} has no {role} column. Use src,dst,bytes.")
+    if ignored:
+        entries.warnings.append(
+            f"{table.path}, line {header_line}: ignored columns {quoted(', '.join(ignored))}."
+        )
+    return place
+
+
+def _add_batch(table: Table, batch: Batch, place: dict[str, int], unit: float, entries: Entries) -> None:
+    def numbers(role: str, quantity: Quantity, unit: float = 1.0) -> Floats:
+        cells = batch.column(place[role])
+        if role == "bytes" and "unit" in place:
+            cells = list(map(" ".join, zip(cells, batch.column(place["unit"]), strict=True)))
+        return table.numbers(cells, lambda at: (batch.lines[at], role), quantity, unit)
+
+    src, dst, sizes = numbers("src", "whole"), numbers("dst", "whole"), numbers("bytes", "bytes", unit)
+    for kind, rows in _rows_by_kind(batch, place.get("kind")):
+
+        def where(at: int, rows: Ints = rows) -> str:
+            return f"{table.path}, line {batch.lines[rows[at]]}"
+
+        entries.add(where, src[rows], dst[rows], sizes[rows], kind)
+
+
+def _rows_by_kind(batch: Batch, column: int | None) -> Iterator[tuple[str, Ints]]:
+    if column is None:
+        yield "data", np.arange(len(batch.lines))
+        return
+    cells = batch.column(column)
+    kinds: dict[str, int] = {}
+    code_of = {cell: kinds.setdefault(_kind(cell), len(kinds)) for cell in dict.fromkeys(cells)}
+    codes = np.fromiter(map(code_of.__getitem__, cells), np.int64, len(cells))
+    for kind, code in kinds.items():
+        yield kind, np.flatnonzero(codes == code)
+
+
+def _needs_guard(kind: str) -> bool:
+    """A spreadsheet would run it, or it looks like a name that has been guarded."""
+    return kind.lstrip("' ").startswith(FORMULA_STARTS)
+
+
+def _kind(cell: str) -> str:
+    kind = strip(cell) or "data"
+    if kind.startswith("'") and _needs_guard(kind):
+        return kind[1:]
+    return kind.lower() if kind.lower() in _OUR_KINDS else kind
+
+
+def pair_rows(pairs: Pairs) -> Iterator[Iterator[tuple[int, int, float]]]:
+    """Python numbers, a chunk at a time. Sizes print exactly, and with no '.0' where they are whole."""
+    for start in range(0, pairs.count, 100_000):
+        chunk = slice(start, start + 100_000)
+        sizes = [int(size) if size.is_integer() else size for size in pairs.bytes[chunk].tolist()]
+        yield zip(pairs.src[chunk].tolist(), pairs.dst[chunk].tolist(), sizes, strict=True)
+
+
+def write_pair_list(matrix: TrafficMatrix, path: str | Path) -> None:
+    check_pair_count(sum(part.count for part in matrix.parts), "Use fewer GPUs, or write block form (.npz).")
+    with whole_file(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        file.write("src,dst,bytes,kind\n")
+        for kind in matrix.kinds:
+            ending = io.StringIO()
+            csv.writer(ending).writerow([f"'{kind}" if _needs_guard(kind) else kind])
+            last_cell = ending.getvalue().removesuffix("\r\n")
+            for rows in pair_rows(matrix.only(kind).pairs()):
+                file.write("".join([f"{src},{dst},{size},{last_cell}\n" for src, dst, size in rows]))
