@@ -1,0 +1,1 @@
+"""Routing on direct networks: tori, meshes and optical rails."""

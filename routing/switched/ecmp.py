@@ -1,0 +1,104 @@
+"""ECMP: each switch hashes a flow onto one of its real cables, where spraying would share all of them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from routing.forced import no_path
+from routing.hashing import Hashes, mix
+from routing.network import SwitchedNetwork, Uplinks
+from routing.options import RouteOptions
+from routing.solution import Routed
+from traffic.arrays import Bools, Floats, Ints, sum_by
+from traffic.parts import check_pair_count, coalesce
+
+# A flow that a failure leaves at a dead end is hashed again, as routing would withdraw that next hop.
+_REHASHES = 200
+
+
+def hashed(network: SwitchedNetwork, sprayed: Routed, options: RouteOptions) -> Routed:
+    """The time of the same relays once each NIC-to-NIC flow is split over queue pairs and hashed."""
+    flows = coalesce([sprayed.network_flows()], network.cluster.gpus)
+    planes, gpus = network.link_bytes_per_s.shape
+    ways = planes * options.queue_pairs
+    check_pair_count(flows.count * ways, "Use fewer queue pairs, or ideal spraying (queue_pairs 0).")
+    src, dst, size = (np.repeat(values, ways) for values in (flows.src, flows.dst, flows.bytes / ways))
+    way = np.tile(np.arange(ways), flows.count)
+    name, plane = (src * gpus + dst) * ways + way, way % planes
+
+    rates = [network.link_bytes_per_s.ravel(), *(tier.cable_bytes_per_s for tier in network.uplinks)]
+    loads = [np.zeros((2, len(rate))) for rate in rates]
+    for attempt in range(_REHASHES):
+        key = mix(name, options.seed * _REHASHES + attempt)
+        if attempt:
+            plane = _pick(key, np.zeros_like(src), np.full(len(src), planes))
+        arrived, steps = _walk(network, src, dst, plane, key)
+        for tier, direction, flow, cable in steps:
+            loads[tier][direction] += sum_by(cable, size[flow] * arrived[flow], len(rates[tier]))
+        src, dst, size, name = (values[~arrived] for values in (src, dst, size, name))
+        if not len(src):
+            break
+    else:
+        no_path(int(src[0]), int(dst[0]), "failures leave ECMP no way up and down between them. Repair one.")
+
+    busy_s = [_busiest_s(load, rate) for load, rate in zip(loads, rates, strict=True)]
+    network_s = max(busy_s)
+    if network_s <= sprayed.network_time_s * (1 + 1e-9):
+        return sprayed
+    in_sequence = options.policy == "two-phase" and sprayed.relayed_bytes
+    tier = busy_s.index(network_s)
+    return replace(
+        sprayed,
+        time_s=sprayed.hb_time_s + network_s if in_sequence else max(sprayed.hb_time_s, network_s),
+        network_time_s=network_s,
+        bottleneck=sprayed.bottleneck
+        if network_s < sprayed.hb_time_s
+        else (f"an ECMP collision above tier {tier}" if tier else "one plane of a NIC"),
+        method=f"{sprayed.method}, then ECMP",
+    )
+
+
+def _busiest_s(load: Floats, rate: Floats) -> float:
+    return float((load[:, rate > 0] / rate[rate > 0]).max(initial=0))
+
+
+def _pick(key: Hashes, switch: Ints, choices: Ints) -> Ints:
+    """Each switch hashes with its own salt, so that tiers do not polarise."""
+    draw = mix(key + mix(switch, 1), 2) >> np.uint64(33)
+    return draw.astype(np.int64) % np.maximum(choices, 1)
+
+
+def _choose(tier: Uplinks, cable_key: Ints, wanted: Ints, key: Hashes, switch: Ints) -> Ints:
+    """One of the live cables whose key is the wanted one, or -1."""
+    alive = np.flatnonzero(tier.cable_bytes_per_s > 0)
+    alive = alive[np.argsort(cable_key[alive], kind="stable")]
+    first, last = (
+        np.searchsorted(cable_key[alive], wanted),
+        np.searchsorted(cable_key[alive], wanted, side="right"),
+    )
+    return np.append(alive, -1)[np.where(last > first, first + _pick(key, switch, last - first), -1)]
+
+
+def _walk(
+    network: SwitchedNetwork, src: Ints, dst: Ints, plane: Ints, key: Hashes
+) -> tuple[Bools, list[tuple[int, int, Ints, Ints]]]:
+    """Which flows arrive, and each step taken: tier (0 for NIC links), direction, flows and their cables."""
+    everyone, gpus = np.arange(len(src)), network.cluster.gpus
+    arrived = (network.link_bytes_per_s[plane, src] > 0) & (network.link_bytes_per_s[plane, dst] > 0)
+    steps = [(0, 0, everyone, plane * gpus + src), (0, 1, everyone, plane * gpus + dst)]
+    switch = network.leaf_of_gpu[plane, src].astype(np.int64)
+    tiers = list(enumerate(network.uplinks, start=1))
+    for direction, order in enumerate((tiers, tiers[::-1])):
+        for level, tier in order:
+            flow = np.flatnonzero(arrived & (tier.bundle_of_gpu[src] != tier.bundle_of_gpu[dst]))
+            if direction:
+                keys = tier.cable_upper * tier.bundles + tier.cable_bundle
+                wanted = switch[flow] * tier.bundles + tier.bundle_of_gpu[dst[flow]]
+            else:
+                keys, wanted = tier.cable_lower, switch[flow]
+            cable = _choose(tier, keys, wanted, key[flow] + np.uint64(direction), switch[flow])
+            arrived[flow[cable < 0]] = False
+            flow, cable = flow[cable >= 0], cable[cable >= 0]
+            switch[flow] = (tier.cable_lower if direction else tier.cable_upper)[cable]
+            steps.append((level, direction, flow, cable))
+    return arrived, steps
