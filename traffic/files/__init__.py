@@ -24,7 +24,7 @@ def read_matrix(
 
 
 def write_matrix(matrix: "TrafficMatrix", path: str | os.PathLike[str]) -> None:
-    """Write .csv, .npz, .mtx or .cm, by the suffix. htsim has no HB domains: give it the flows after relaying."""
+    """Write .csv, .npz, .mtx or .cm, by the suffix. htsim has no HB domains, so relay its flows first."""
     from traffic.files.formats import write
 
     write(matrix, Path(path))

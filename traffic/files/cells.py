@@ -88,21 +88,20 @@ def parse_number(cell: str, quantity: Quantity, mark_of: MarkOf, bare_unit: floa
     if not readings:
         raise CellError("it must be a finite number. Correct it.")
     values = {mark: value * _unit_size(unit, quantity, bare_unit) for mark, (value, unit) in readings.items()}
-    if quantity == "whole":
-        values = {mark: value for mark, value in values.items() if value.is_integer()}
-        if not values:
-            raise CellError("it must be a whole number. Correct it.")
-    if len(set(values.values())) == 1:
-        return next(iter(values.values()))
-    scaled = bare_unit != 1 or readings["."][1].lower() not in ("", "b", "byte", "bytes")
-    mark = mark_of(cell, "real" if scaled else quantity)
-    if mark is None:
+    if len(set(values.values())) > 1:
+        scaled = bare_unit != 1 or readings["."][1].lower() not in ("", "b", "byte", "bytes")
+        if mark := mark_of(cell, "real" if scaled else quantity):
+            values = {mark: values[mark]}
+    possible = {value for value in values.values() if quantity != "whole" or value.is_integer()}
+    if not possible:
+        raise CellError("it must be a whole number. Correct it.")
+    if len(possible) > 1:
         small, large = sorted(value for value, _ in readings.values())
         raise CellError(
             f"that could mean {small:g} or {large:.0f}, and no other number in the file tells which. "
             "Remove thousands separators, or give decimals a fourth digit."
         )
-    return values[mark]
+    return possible.pop()
 
 
 def parse_numbers(

@@ -37,7 +37,7 @@ def check_side(where: object, shape: tuple[int, ...], gpus: int | None) -> int:
         )
     if not 1 <= shape[0] <= MAX_GPUS:
         raise InputError(
-            f"{where}: the matrix has {shape[0]:,} GPUs, but the range is 1 to {MAX_GPUS:,}. Resize it."
+            f"{where}: the matrix has {shape[0]:,} GPUs, but the range is 1 to {MAX_GPUS:,}. Fix it."
         )
     if gpus is not None and shape[0] > gpus:
         raise InputError(

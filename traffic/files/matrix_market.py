@@ -78,9 +78,7 @@ def read_matrix_market(path: str | Path, text: str, entries: Entries) -> None:
         _add_batch(table, batch, entries, side, symmetric, done)
         done += len(batch.lines)
     if done < count:
-        raise InputError(
-            f"{where}: {count:,} entries are announced, but {done:,} follow. Copy the whole file again."
-        )
+        raise InputError(f"{where}: {count:,} entries are announced, but {done:,} follow. Fix either.")
 
 
 def _add_batch(table: Table, batch: Batch, entries: Entries, side: int, symmetric: bool, done: int) -> None:
@@ -114,7 +112,7 @@ def _column_major(position: Floats, side: int, lower_triangle: bool) -> tuple[Fl
     first_row = np.arange(side) if lower_triangle else np.zeros(side)
     starts = np.cumsum(side - first_row) - (side - first_row)
     column = np.searchsorted(starts, position, side="right") - 1
-    return position - starts[column] + first_row[column], column.astype(np.float64)
+    return np.asarray(position - starts[column] + first_row[column], np.float64), column.astype(np.float64)
 
 
 def write_matrix_market(matrix: TrafficMatrix, path: str | Path) -> None:

@@ -256,7 +256,7 @@ def _check_parts(path: str | Path, parts: int, kinds: int) -> None:
 def write_npz(matrix: TrafficMatrix, path: str | Path) -> None:
     """`parts` has a row for each part: its index in `kinds`, its rows, and its group size (0 for pairs).
 
-    `bytes` has a value for each row of each part; `src` and `dst` for each pair; `members` for each GPU of a group.
+    `bytes` has a value for each row, `src` and `dst` for each pair, and `members` for each GPU of a group.
     """
     parts = [part for part in matrix.parts if part.count]
     kinds = {kind: index for index, kind in enumerate(matrix.kinds)}

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -111,7 +112,7 @@ def _needs_guard(kind: str) -> bool:
 
 
 def _kind(cell: str) -> str:
-    kind = strip(cell) or "data"
+    kind = unicodedata.normalize("NFC", strip(cell)) or "data"
     if kind.startswith("'") and _needs_guard(kind):
         return kind[1:]
     return kind.lower() if kind.lower() in _OUR_KINDS else kind

@@ -11,20 +11,24 @@ from traffic.errors import InputError
 from traffic.files.cells import is_number, strip
 from traffic.files.entries import Entries, check_dense, check_gpu_numbers, check_side
 from traffic.files.pair_list import read_pair_list, role_of
-from traffic.files.table import SEPARATORS, Batch, Table, column_key, head_lines, split_line
+from traffic.files.table import COMMENT, SEPARATORS, Batch, Table, column_key, head_lines, split_line
 from traffic.files.text import quoted
 from traffic.units import MAX_GPUS
 
-_LABEL = re.compile(r"(?i)(?:(?:gpu|rank|g|r)[ _-]?)?([0-9]{1,15})(?:[.,]0{1,2})?")
+_LABEL = re.compile(
+    r"(?i)(?:(?:gpu|rank|g|r)[ _-]?)?(\d{1,15}(?:\.\d{1,2}|,0{1,2})?(?:e\+?\d\d?)?|\d\.\d+e\+\d\d)"
+)
 _IDLE = ("", "-", "\u2013", "\u2014", "x", "X")
-_REMEDY = "Add the header src,dst,bytes to a list of pairs; give a square an empty corner and GPU numbers on both edges."
+_REMEDY = "Head a list of pairs with src,dst,bytes; label a square with src in the corner and GPU numbers."
 
 
 def read_headless(path: str | Path, text: str, entries: Entries) -> None:
     table = _find_grid(path, text)
     width = len(table.columns)
     check_dense(path, width - 1)
-    first = next(table.batches())
+    first = next(table.batches(), None)
+    if first is None:
+        raise InputError(f"{path} has no row of numbers. {_REMEDY}")
     top = [strip(cell) for cell in first.cells[:width]]
     if any(cell not in _IDLE and not is_number(cell) and _label(cell) is None for cell in top[1:]):
         found = quoted(table.separator.join(top))
@@ -36,7 +40,7 @@ def read_headless(path: str | Path, text: str, entries: Entries) -> None:
     for batch in table.batches():
         lines += batch.lines
         left += map(strip, batch.column(0))
-    has_top, has_left = _labelled_edges(table, lines[0], top, left, entries.gpus)
+    has_top, has_left = _labelled_edges(table, top, left, entries.gpus)
     if not (has_top or has_left) and len(left) != width:
         entries.warnings.append(
             f"{path}, line {lines[0]}: there is no header; the columns are read as src,dst,bytes."
@@ -60,7 +64,7 @@ def read_headless(path: str | Path, text: str, entries: Entries) -> None:
 
 def _find_grid(path: str | Path, text: str) -> Table:
     """The separator, the width, and the first line under any titles."""
-    lines = [line for line in head_lines(text) if not line[2].lstrip().startswith("#")]
+    lines = [line for line in head_lines(text) if not COMMENT.match(line[2])]
     if not lines:
         raise InputError(f"{path} is empty. Give a table with the columns src,dst,bytes.")
     numeric = [line for _, _, line in lines if not re.search("[A-Za-z]{5}", line[:200])] or [lines[-1][2]]
@@ -71,7 +75,8 @@ def _find_grid(path: str | Path, text: str) -> Table:
         filled = [cell for cell in row if cell]
         words = filled and not is_number(filled[0]) and _label(filled[0]) is None and filled[0] not in _IDLE
         below = max(widths[index + 1 :], default=0)
-        if not (words and (len(filled) < max(2, below - 1) or separator == " ")) or not below:
+        sentence = separator == " " and not all(map(is_number, filled[1:]))
+        if not (words and below and (sentence or len(filled) < max(2, below - 1))):
             break
     number, offset, _ = lines[index]
     return Table(
@@ -86,61 +91,65 @@ def _find_grid(path: str | Path, text: str) -> Table:
 
 def _label(cell: str) -> int | None:
     match = _LABEL.fullmatch(cell)
-    return int(match[1]) if match else None
+    number = float(match[1].replace(",", ".")) if match else 0.5
+    return int(number) if number.is_integer() else None
 
 
 def _counts_up(cells: list[str], start: int = 0) -> bool:
     return all(_label(cell) == number for number, cell in enumerate(cells, start))
 
 
-def _labelled_edges(
-    table: Table, line: int, top: list[str], left: list[str], gpus: int | None
-) -> tuple[bool, bool]:
-    """Whether the first row and the first column hold GPU numbers. Neither, and not square: a list of pairs."""
+def _are_gpus(cells: list[str], gpus: int | None) -> bool:
+    return all((gpu := _label(cell)) is not None and gpu < (gpus or MAX_GPUS) for cell in cells)
+
+
+def _labelled_edges(table: Table, top: list[str], left: list[str], gpus: int | None) -> tuple[bool, bool]:
+    """Whether the first row and the first column are labels. With neither, all but a square lists pairs."""
     width, height, corner = len(top), len(left), top[0]
 
-    def ambiguous(readings: str) -> InputError:
+    def refused(why: str) -> InputError:
         return table.error(
-            line, f"this table of {height} rows and {width} columns could be {readings}. {_REMEDY}"
+            table.first_line, f"this table of {height} rows and {width} columns {why}. {_REMEDY}"
         )
 
-    def are_gpus(cells: list[str]) -> bool:
-        return all((gpu := _label(cell)) is not None and gpu < (gpus or MAX_GPUS) for cell in cells)
-
-    if min(width, height) < 2 and width != 3:
-        raise table.error(
-            line, f"{quoted(table.separator.join(top))} does not start a traffic matrix. {_REMEDY}"
-        )
-    if not is_number(corner) and _label(corner) is None and height > 1:
-        if role_of(column_key(corner).split("_")[0]) == "dst":
-            raise table.error(
-                line, f"the corner is {quoted(corner)}, but rows must be senders. Transpose the table."
-            )
-        counted = any(_counts_up(top[1:], start) and _counts_up(left[1:], start) for start in (0, 1))
-        if corner not in _IDLE or counted or height != width or not _diagonal_is_blank(table):
-            return True, True
-        if are_gpus(top[1:] + left[1:]):
-            raise ambiguous("a square with an empty diagonal, or have GPU numbers on its edges")
-        return False, False
+    if min(width, height) < 2 and (width != 3 or not is_number(corner)):
+        raise refused(f"starts with {quoted(table.separator.join(top))} and is not a traffic matrix")
+    if not is_number(corner) and _label(corner) is None:
+        labelled = _has_both_edges(table, top, left, gpus)
+        if labelled is None:
+            raise refused(f"has the corner {quoted(corner)}, and its edges could be bytes or GPU numbers")
+        return labelled, labelled
     has_top = height == width + 1 and _counts_up(top)
     has_left = width == height + 1 and _counts_up(left)
-    if width == 3 and is_number(corner):
-        could_be_square = height == 3 or has_top or has_left
-        if not could_be_square and not _counts_up(top):
-            return False, False
-        if not could_be_square or are_gpus(left + [strip(cell) for cell in next(table.batches()).column(1)]):
-            raise ambiguous(
-                "a list of pairs, or bytes under a row or column of labels"
-                if height != 3
-                else "a square or a list of pairs"
-            )
+    if width == 3 and not (height == 3 or _counts_up(top)):
+        return False, False
+    if width == 3:
+        second = [strip(cell) for cell in next(table.batches()).column(1)]
+        if is_number(corner) and _are_gpus(left + second, gpus):
+            raise refused("could be a list of pairs, or a square, or start with column numbers")
     if height == width > 2 and _counts_up(top[1:]) and _counts_up(left[1:]):
-        raise ambiguous("all bytes, or have GPU numbers on its edges")
+        raise refused("could be all bytes, or have GPU numbers on its edges")
     if height != width and not (has_top or has_left):
-        raise table.error(
-            line, f"{height} rows of {width} cells are neither a square nor a list of pairs. {_REMEDY}"
-        )
+        raise refused("is neither a square nor a list of pairs")
     return has_top, has_left
+
+
+def _has_both_edges(table: Table, top: list[str], left: list[str], gpus: int | None) -> bool | None:
+    """For a table whose corner is not a number. None where it cannot be told."""
+    corner, columns, rows = top[0], top[1:], left[1:]
+    role = role_of(column_key(corner).split("_")[0])
+    if role == "dst":
+        raise table.error(
+            table.first_line, f"the corner is {quoted(corner)}, but rows must send. Transpose it."
+        )
+    if role == "src" or not is_number(columns[0]):
+        return True
+    if _counts_up(columns) or (_counts_up(columns, 1) and _counts_up(rows, 1)):
+        return True
+    if len(top) == len(left) and _diagonal_is_blank(table):
+        return None if _are_gpus(columns + rows, gpus) else False
+    same_gpus = set(map(_label, columns)) == set(map(_label, rows))
+    return True if same_gpus and column_key(corner) not in ("nan", "inf") else None
 
 
 def _diagonal_is_blank(table: Table) -> bool:

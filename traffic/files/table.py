@@ -34,6 +34,7 @@ SEPARATORS = "\t;, "
 MAX_LINE_CHARACTERS = 1_000_000
 _HEAD_LINES = 100
 _BATCH_CHARACTERS = 100_000  # small enough to stay in the processor's cache
+COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # not a spreadsheet's #N/A or #DIV/0!
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-")
 
 
@@ -182,7 +183,7 @@ class Table:
         if not strip("".join(row)):
             return True
         first = strip(row[0])
-        if first.startswith("#") and (first[1:2] in " #" or len(row) < len(self.columns)):
+        if COMMENT.match(first) and (first[1:2] in " #" or len(row) < len(self.columns)):
             return True
         if not any(self.columns) or first[:1].isdigit():
             return False
