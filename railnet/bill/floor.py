@@ -1,0 +1,92 @@
+"""A floor plan of racks and rows, which gives every cable a length.
+
+Racks fill rows in GPU order, and rows fill a near-square hall along a Z-curve, so that any run of GPUs is
+compact. A leaf whose GPUs are in a few neighbouring racks stands in the middle one. Any other switch stands
+in a network row by the centre of what it serves, one aisle further out for each tier.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from railnet.fabrics import Fabric, TorusFabric, Wiring
+from railnet.fabrics.torus import CUBE_SIDE
+from traffic.arrays import Floats, Ints, sum_by
+
+RACKS_A_ROW = 16
+RACK_PITCH_M = 0.6
+ROW_PITCH_M = 2.4
+CROSS_AISLE_M = 2.4  # between the ends of two rows
+ROWS_A_TILE = 4  # which makes a tile about square
+IN_RACK_M = 2.0
+TRAY_M = 3.0  # up to the overhead tray and down again, for a cable that leaves its row
+NEAR_RACKS = 4  # the most racks that a leaf serves from among them
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FloorPlan:
+    racks: int  # of GPUs
+    device_x_m: Floats
+    device_y_m: Floats
+    cable_length_m: Floats  # whole metres
+
+
+def _rack_positions(racks: int) -> tuple[Floats, Floats]:
+    row, column = np.divmod(np.arange(racks), RACKS_A_ROW)
+    tile, row = np.divmod(row, ROWS_A_TILE)
+    across, along = np.zeros_like(tile), np.zeros_like(tile)
+    for bit in range(int(tile.max()).bit_length()):
+        (across if bit % 2 else along)[...] += (tile >> bit & 1) << bit // 2
+    tile_width_m = RACKS_A_ROW * RACK_PITCH_M + CROSS_AISLE_M
+    return across * tile_width_m + column * RACK_PITCH_M, (along * ROWS_A_TILE + row) * ROW_PITCH_M
+
+
+def _rack_of_gpu(fabric: Fabric, rack_gpus: int) -> Ints:
+    if isinstance(fabric, TorusFabric):
+        side = CUBE_SIDE if len(fabric.shape) == 3 else 2 * CUBE_SIDE  # 64 chips either way
+        racks = tuple(-(-length // side) for length in fabric.shape)
+        return np.asarray(np.ravel_multi_index(tuple(fabric.coordinates() // side), racks))
+    domain = fabric.cluster.hb_size
+    whole_domains = rack_gpus // domain * domain or rack_gpus
+    return np.arange(fabric.cluster.gpus) // (fabric.spec.rack_gpus or whole_domains)
+
+
+def floor_plan(fabric: Fabric, wiring: Wiring, rack_gpus: int) -> FloorPlan:
+    gpus, rack = fabric.cluster.gpus, _rack_of_gpu(fabric, rack_gpus)
+    rack_x, rack_y = _rack_positions(racks := int(rack.max()) + 1)
+    count = int(wiring.device_chassis[-1]) + 1
+    x, y, aisle = np.zeros((3, count))
+    x[:gpus], y[:gpus] = rack_x[rack], rack_y[rack]
+    lower, upper = wiring.device_chassis[wiring.cable_a], wiring.device_chassis[wiring.cable_b]
+
+    ends = np.searchsorted(wiring.cable_tier, np.arange(len(wiring.tier_names)))
+    for level in range(1, len(wiring.tier_names)):
+        below, above = (end[ends[level - 1] : ends[level]] for end in (lower, upper))
+        first = int(above.min())
+        above = above - first
+        links = np.bincount(above)
+        tier = slice(first, first + len(links))
+        x[tier], y[tier] = sum_by(above, x[below]) / links, sum_by(above, y[below]) / links
+        aisle[tier] = level * ROW_PITCH_M
+        if wiring.tier_names[level] == "leaf":
+            low, high = np.full(len(links), racks), np.zeros_like(links)
+            np.minimum.at(low, above, rack[below])
+            np.maximum.at(high, above, rack[below])
+            near = np.flatnonzero(high - low < NEAR_RACKS)
+            middle = (low + high)[near] // 2
+            x[first + near], y[first + near], aisle[first + near] = rack_x[middle], rack_y[middle], 0.0
+
+    between_rows = np.abs(y[lower] - y[upper]) + np.abs(aisle[lower] - aisle[upper])
+    length = (
+        np.abs(x[lower] - x[upper]) + between_rows + np.where(between_rows > 0, IN_RACK_M + TRAY_M, IN_RACK_M)
+    )
+    if isinstance(fabric, TorusFabric) and fabric.in_cubes:
+        # These run to the circuit switches, by the centre of the hall, and back.
+        out_m = np.abs(x - x.mean()) + np.abs(y - y.mean()) + ROW_PITCH_M + IN_RACK_M + TRAY_M
+        length = np.where(fabric.leaves_cube(), out_m[lower] + out_m[upper], length)
+    return FloorPlan(
+        racks=racks,
+        device_x_m=x[wiring.device_chassis],
+        device_y_m=(y + aisle)[wiring.device_chassis],
+        cable_length_m=np.ceil(length - 1e-6),
+    )

@@ -1,0 +1,98 @@
+"""Each cable's length, and the medium that the length picks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from railnet.bill.floor import FloorPlan, floor_plan
+from railnet.catalog import AcceleratorEntry, Optic, Prices
+from railnet.fabrics import Fabric, OpticalFabric, TorusFabric, Wiring
+from traffic.arrays import Floats, Ints
+from traffic.errors import InputError
+from traffic.units import to_gbps
+
+# A circuit switch needs single-mode optics, and only those reach this far.
+SINGLE_MODE_M = 500.0
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Cabling:
+    """Arrays by the wiring's cable number."""
+
+    wiring: Wiring
+    floor: FloorPlan
+    optics: tuple[Optic, ...]  # those on offer at the link's speed, cheapest first
+    cable_optic: Ints
+
+    @property
+    def length_m(self) -> Floats:
+        return self.floor.cable_length_m
+
+    @property
+    def medium(self) -> list[str]:
+        return [self.optics[index].medium for index in self.cable_optic.tolist()]
+
+    @property
+    def usd(self) -> Floats:
+        """A cable with its share of the modules at its ends."""
+        ends = 1 if "ocs" in self.wiring.tier_names else 2
+        each = [optic.cable_usd + ends * optic.module_usd / optic.module_ports for optic in self.optics]
+        return np.array(each)[self.cable_optic]
+
+
+def accelerator_entry(fabric: Fabric, prices: Prices) -> AcceleratorEntry:
+    if fabric.accelerator.name not in prices.accelerators:
+        raise InputError(
+            f"the accelerator {fabric.accelerator.name!r} is not in the catalog, so it has no price or rack "
+            "size. Add it to a catalog file."
+        )
+    return prices.accelerators[fabric.accelerator.name]
+
+
+def cabling(fabric: Fabric, prices: Prices) -> Cabling:
+    """Lay the fabric out on the floor, and give each cable the cheapest medium that reaches."""
+    wiring = fabric.wiring()
+    floor = floor_plan(fabric, wiring, accelerator_entry(fabric, prices).rack_gpus)
+    reach_m = floor.cable_length_m
+    if isinstance(fabric, OpticalFabric):
+        reach_m = np.maximum(2 * reach_m, SINGLE_MODE_M)  # a circuit is two cables long
+    elif isinstance(fabric, TorusFabric) and fabric.in_cubes:
+        reach_m = np.where(fabric.leaves_cube(), np.maximum(reach_m, SINGLE_MODE_M), reach_m)
+    gbps = to_gbps(fabric.link_bytes_per_s)
+    optics = _on_offer(prices, gbps)
+    if reach_m.size and reach_m.max() > optics[-1].reach_m:
+        raise InputError(
+            f"a link must reach {reach_m.max():,.0f} m, but no optics in the catalog go past "
+            f"{optics[-1].reach_m:,g} m at {gbps:g} Gb/s. Add some, or raise rack_gpus."
+        )
+    chosen = np.zeros(len(reach_m), dtype=np.int64)
+    for optic in optics[:-1]:
+        chosen += reach_m > optic.reach_m
+    return Cabling(wiring=wiring, floor=floor, optics=optics, cable_optic=chosen)
+
+
+def _on_offer(prices: Prices, gbps: float) -> tuple[Optic, ...]:
+    """The media worth buying for links of this speed: each is dearer than the last, and reaches further."""
+    useful: list[Optic] = []
+    offers = (_at_speed(optic, gbps) for optic in prices.optics.values() if _serves(prices, optic, gbps))
+    for optic in sorted(offers, key=lambda optic: (optic.link_usd, -optic.reach_m)):
+        if not useful or optic.reach_m > useful[-1].reach_m:
+            useful.append(optic)
+    return tuple(useful)
+
+
+def _serves(prices: Prices, optic: Optic, gbps: float) -> bool:
+    """Whether it is at least as fast as the link or, for links faster than any, among the fastest."""
+    return optic.gbps >= min(gbps * (1 - 1e-9), max(each.gbps for each in prices.optics.values()))
+
+
+def _at_speed(optic: Optic, gbps: float) -> Optic:
+    """A faster link is taken to be several of these side by side."""
+    factor = gbps / optic.gbps
+    if factor < 1 + 1e-9:
+        return optic
+    amounts = ("cable_usd", "cable_w", "module_usd", "module_w")
+    scaled = {field: getattr(optic, field) * factor for field in amounts}
+    return optic.model_copy(
+        update={**scaled, "name": f"{optic.name} scaled to {gbps:g} Gb/s", "assumed": list(amounts)}
+    )

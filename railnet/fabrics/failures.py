@@ -1,0 +1,82 @@
+"""From the names of failed parts to the cables and HB ports that they take down."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from railnet.fabrics.wiring import Wiring
+from traffic.arrays import Bools
+from traffic.errors import InputError, choose
+from traffic.files.text import quoted
+
+_EXAMPLES = {
+    "nic": "nic:0",
+    "rail": "rail:0",
+    "switch": "switch:leaf0",
+    "cable": "cable:c0",
+    "domain": "domain:0",
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Outage:
+    cables: Bools  # down, by the wiring's cable number
+    hb_ports: Bools  # down, by GPU
+
+
+def outage(wiring: Wiring, fail: Iterable[str]) -> Outage:
+    """A NIC, rail or switch takes its cables with it; a domain takes its GPUs' NICs and HB ports."""
+    cluster = wiring.cluster
+    devices, cables = np.zeros(wiring.devices, dtype=bool), np.zeros(wiring.cables, dtype=bool)
+    nics, hb_ports = devices[: cluster.gpus], np.zeros(cluster.gpus, dtype=bool)
+    for text in fail:
+        prefix, colon, name = text.partition(":")
+        if not colon:
+            raise InputError(
+                f"fail is {quoted(text)}, but it must be KIND:WHICH. "
+                f"Write one like {', '.join(_EXAMPLES.values())}."
+            )
+        part, name = choose("kind of failure", prefix, _EXAMPLES), name.strip().lower()
+        if part == "nic":
+            nics[_number(text, name.removeprefix(wiring.tier_names[0]), "GPUs", cluster.gpus)] = True
+        elif part == "rail":
+            nics[_number(text, name, "rails", min(cluster.rails, cluster.gpus)) :: cluster.rails] = True
+        elif part == "domain":
+            first = _number(text, name.removeprefix("hb"), "domains", cluster.domains) * cluster.hb_size
+            nics[first : first + cluster.hb_size] = hb_ports[first : first + cluster.hb_size] = True
+        elif part == "cable":
+            cables[_number(text, name.removeprefix("c"), "cables", wiring.cables, prefix="c")] = True
+        else:
+            devices[_switch_devices(wiring, text, name)] = True
+    return Outage(cables=cables | devices[wiring.cable_a] | devices[wiring.cable_b], hb_ports=hb_ports)
+
+
+def _number(text: str, digits: str, plural: str, count: int, prefix: str = "") -> int:
+    if re.fullmatch("[0-9]{1,12}", digits) and int(digits) < count:
+        return int(digits)
+    if not count:
+        raise InputError(f"fail is {quoted(text)}, but this fabric has no {plural}. Fail another part.")
+    raise InputError(
+        f"fail is {quoted(text)}, but this fabric's {plural} are {prefix}0 to {prefix}{count - 1}. "
+        "Name one of those."
+    )
+
+
+def _switch_devices(wiring: Wiring, text: str, name: str) -> list[int]:
+    """The device of that name, or every partition of the chassis of that name."""
+    gpus = wiring.cluster.gpus
+    names = wiring.device_names[gpus:]
+    found = [gpus + index for index, known in enumerate(names) if name in (known, known.partition(".")[0])]
+    if found:
+        return found
+    if not names:
+        raise InputError(f"fail is {quoted(text)}, but this fabric has no switches. Fail a cable or a NIC.")
+    ends = np.cumsum(np.bincount(wiring.device_tier[gpus:])).tolist()
+    spans = (" to ".join(dict.fromkeys((names[a], names[b - 1]))) for a, b in pairwise(ends))
+    raise InputError(
+        f"fail is {quoted(text)}, but this fabric's switches are {', '.join(spans)}. "
+        "Name one of those, as in the cable plan."
+    )

@@ -1,0 +1,335 @@
+"""The one sizing rule behind every switched fabric, for one plane.
+
+GPUs fill leaves; leaves form groups under shared switches, and groups form larger groups, until each
+*island* is one group. An island is a rail in rail-only, and everything otherwise. With pods or a thin spine
+the climb has two legs: first each *block* (a pod, or a rail) becomes a full Clos, then thinner uplinks join
+the blocks.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from railnet.fabrics.spec import FabricSpec
+from railnet.fabrics.wiring import rank_within
+from traffic.arrays import Bools, Ints, renumber, runs
+from traffic.cluster import Cluster, divisors
+from traffic.errors import InputError
+from traffic.units import to_gbps
+
+MAX_TIERS = 4
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tier:
+    """One tier's groups. A leaf is a group of one switch; above a finished island, a group has none."""
+
+    switches: Ints
+    uplinks: Ints
+    parent: Ints  # the group in the next tier; unused in the top one
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Sizing:
+    leaf_of_gpu: Ints
+    island_of_gpu: Ints
+    chassis_of_leaf: Ints
+    tiers: tuple[Tier, ...]
+    full_uplinks: int  # what the largest tapered group would have at 1:1; 0 if nothing can be tapered
+    built_uplinks: int  # what it has
+    mixed_leaves: bool  # whether leaves were filled regardless of rails and hosts, to save a tier
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Rule:
+    """The spec in the terms of the climb."""
+
+    radix: int
+    spine_radix: int
+    leaf_ports: int
+    group_leaves: int | None
+    taper: float  # uplinks per downlink where the fabric thins
+    blocks: bool
+
+    @property
+    def block_children(self) -> int:
+        """How many children a block's top tier can take, with room left for its uplinks."""
+        return int(self.spine_radix / (1 + self.taper) + 1e-9) if self.blocks else self.spine_radix
+
+    def tiers(self, leaves: int) -> int:
+        """The height of a block, or of an island that has no blocks."""
+        height = 1
+        while leaves > self.block_children and height <= MAX_TIERS:
+            leaves, height = _ceil(leaves, self.spine_radix // 2), height + 1
+        return height + (leaves > 1)
+
+
+def size_plane(spec: FabricSpec, cluster: Cluster, nic_bytes_per_s: float) -> Sizing:
+    gpu = np.arange(cluster.gpus)
+    rail = gpu % cluster.rails
+    pod_size = _pod_size(spec, cluster)
+    pod, pods = gpu // pod_size, _ceil(cluster.gpus, pod_size)
+    thin = spec.cross_rail_gbps > 0 and min(cluster.rails, cluster.gpus) > 1
+    rail_only = spec.kind == "rail-only"
+    island = rail if rail_only and not thin else np.zeros_like(gpu)
+    block = renumber(rail * pods + pod)[1] if rail_only else pod
+    rule = _Rule(
+        radix=spec.radix,
+        spine_radix=spec.spine_radix or spec.radix,
+        leaf_ports=spec.leaf_ports or spec.radix // 2,
+        group_leaves=spec.group_leaves,
+        taper=_thin_share(spec, nic_bytes_per_s) if thin else 1 / spec.oversubscription,
+        blocks=thin or pods > 1,
+    )
+    # A strip is what fills leaves in turn: one rail of a block, or all of it.
+    if spec.kind == "rail-optimized":
+        strip, place = renumber(pod * cluster.rails + rail)[1], gpu % pod_size // cluster.rails
+    else:
+        strip, place = block, gpu % pod_size // (cluster.rails if rail_only else 1)
+    whole = cluster.host_size if spec.kind == "fat-tree" else 1
+    leaf, width, strip, mixed = _fill_leaves(rule, spec.leaf_ports, block, strip, place, whole)
+
+    block_gpus = int(np.bincount(block).max())
+    labels = (_of_parent(leaf, label) for label in (island, block, strip))
+    parents, uplinks, (full, built) = _climb(rule, *labels, width=width, block_gpus=block_gpus)
+    if spec.oversubscription > full > 0:
+        raise InputError(
+            f"oversubscription is {spec.oversubscription:g}, but that leaves less than one of {full:,} "
+            f"uplinks. The nearest that can be built is {full}."
+        )
+    hosts = np.bincount(leaf)
+    _check_leaf_ports(rule, hosts, uplinks[0])
+    # Only a leaf that is a whole rail can be a partition of a chassis.
+    alone = rail_only & (np.bincount(leaf_block := _of_parent(leaf, block))[leaf_block] == 1)
+    return Sizing(
+        leaf_of_gpu=leaf,
+        island_of_gpu=island,
+        chassis_of_leaf=_share_chassis(rule, hosts + uplinks[0], alone & (pods == 1)),
+        tiers=_count_switches(rule, parents, uplinks),
+        full_uplinks=full,
+        built_uplinks=built,
+        mixed_leaves=mixed,
+    )
+
+
+def _ceil(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def _thinned(links: int, taper: float) -> int:
+    return max(1, math.ceil(links * taper - 1e-9))
+
+
+def _of_parent(parent: Ints, label: Ints) -> Ints:
+    """Lift a label that all children of a parent share."""
+    lifted = np.empty(int(parent.max()) + 1, dtype=np.int64)
+    lifted[parent] = label
+    return lifted
+
+
+def _totals(parent: Ints, counts: Ints) -> Ints:
+    return np.bincount(parent, weights=counts).astype(np.int64)
+
+
+def _pod_size(spec: FabricSpec, cluster: Cluster) -> int:
+    if spec.pod_size is None:
+        return cluster.gpus
+    if spec.pod_size % cluster.hb_size:
+        nearest = max(1, round(spec.pod_size / cluster.hb_size)) * cluster.hb_size
+        raise InputError(
+            f"pod_size is {spec.pod_size:,}, but a pod holds whole HB domains of {cluster.hb_size} GPUs. "
+            f"The nearest that can be built is {nearest}."
+        )
+    return spec.pod_size
+
+
+def _thin_share(spec: FabricSpec, nic_bytes_per_s: float) -> float:
+    nic_gbps = to_gbps(nic_bytes_per_s)
+    if spec.cross_rail_gbps > nic_gbps:
+        raise InputError(
+            f"cross_rail_gbps is {spec.cross_rail_gbps:g}, but a GPU's NIC carries only {nic_gbps:g} Gb/s. "
+            f"The nearest that can be built is {nic_gbps:g}."
+        )
+    if spec.oversubscription > 1 or spec.pod_size:
+        raise InputError(
+            f"cross_rail_gbps is {spec.cross_rail_gbps:g}, but a thin spine joins complete rails, with no "
+            "oversubscription or pod_size. Drop one of them."
+        )
+    return spec.cross_rail_gbps / nic_gbps
+
+
+def _fill_leaves(
+    rule: _Rule, fixed_ports: int | None, block: Ints, strip: Ints, place: Ints, whole: int
+) -> tuple[Ints, int, Ints, bool]:
+    """Each GPU's leaf, a leaf's uplinks at 1:1, the strips that leaves keep to, and whether leaves mix."""
+    block_gpus, strip_gpus = np.bincount(block), np.bincount(strip)
+    largest = int(block_gpus.max())
+    if rule.blocks:
+        fits = largest + _thinned(largest, rule.taper) <= rule.radix and largest <= (fixed_ports or largest)
+        single = np.full(len(block_gpus), fits)
+    else:
+        single = block_gpus <= min(fixed_ports or rule.radix, rule.radix)
+    ports = rule.leaf_ports
+    if single.all():
+        return block, ports, block, False
+    if min(rule.radix, rule.spine_radix) < 4 and largest > rule.spine_radix * ports:
+        raise _too_tall(rule)
+
+    width = ports if fixed_ports or whole > ports else ports // whole * whole
+    block_of_strip = _of_parent(strip, block)
+    strips_a_leaf = width // int(strip_gpus.max())
+    if strips_a_leaf > 1:  # narrow rails share a leaf
+        merged = _chunks(block_of_strip, strips_a_leaf)
+        leaf, kept = merged[strip], block
+    else:
+        leaves = np.where(single[block_of_strip], 1, -(-strip_gpus // width))
+        leaf = (np.cumsum(leaves) - leaves)[strip] + np.where(single[block], 0, place // width)
+        kept = strip
+    most_leaves = int(np.bincount(_of_parent(leaf, block)).max())
+    if rule.group_leaves or rule.tiers(most_leaves) <= rule.tiers(_ceil(largest, ports)):
+        return leaf, width, kept, False
+    # Half-empty leaves would cost a whole tier, and flatter whatever this fabric is compared with.
+    before = np.cumsum(strip_gpus) - strip_gpus
+    in_block = (before - (np.cumsum(block_gpus) - block_gpus)[block_of_strip])[strip] + place
+    leaves = -(-block_gpus // ports)
+    return (np.cumsum(leaves) - leaves)[block] + in_block // ports, ports, block, True
+
+
+def _chunks(label: Ints, size: int | Ints) -> Ints:
+    """Number the runs of at most `size` items with one label."""
+    return renumber(label * len(label) + rank_within(label) // size)[1]
+
+
+def _climb(
+    rule: _Rule, island: Ints, block: Ints, strip: Ints, *, width: int, block_gpus: int
+) -> tuple[list[Ints], list[Ints], tuple[int, int]]:
+    """From the leaves' labels: each tier's parents and uplinks, and the taper as (full, built) uplinks."""
+    parents: list[Ints] = []
+    uplinks: list[Ints] = []
+    links = np.full(len(island), width)
+    in_blocks, taper = rule.blocks, (0, 0)
+    while True:
+        on_leaves = not parents
+        wanted = None  # tapered uplinks, before rounding
+        if in_blocks and np.bincount(block).max() == 1:
+            # Every block gets the largest one's uplinks, so that all of them reach every switch above.
+            in_blocks, links = False, np.full(len(block), block_gpus)
+            wanted = links * rule.taper
+        scope = block if in_blocks else island
+        children = np.bincount(scope)[scope]
+        if children.max() == 1:
+            return parents, [*uplinks, np.zeros_like(links)], taper
+        if len(parents) == MAX_TIERS - 1 or (rule.spine_radix < 4 and children.max() > rule.spine_radix):
+            raise _too_tall(rule)
+        reach = rule.block_children if in_blocks else rule.spine_radix
+        size = rule.spine_radix // 2
+        if on_leaves and rule.group_leaves:
+            reach = size = _group_leaves(rule, reach)
+        top: Bools = children <= reach
+        if not in_blocks:
+            links = np.where(children == 1, 0, links)
+        if not rule.blocks:
+            wanted = np.where(top, links * rule.taper, links)
+        if wanted is not None:
+            full, links = links, np.where(links > 0, np.ceil(wanted - 1e-9).clip(min=1), 0).astype(np.int64)
+            if on_leaves:
+                spare = rule.radix - (block_gpus if rule.blocks else width)
+                links = _round_for_spines(rule, links, top & (links - wanted > 1e-6), children, spare)
+            if rule.blocks or top.all():
+                taper = int(full.max()), int(links[full.argmax()])
+        parent = _group(rule, scope, strip if on_leaves else scope, top, size)
+        parents.append(parent)
+        uplinks.append(links)
+        island, block, links = _of_parent(parent, island), _of_parent(parent, block), _totals(parent, links)
+
+
+def _group(rule: _Rule, scope: Ints, strip: Ints, top: Bools, size: int) -> Ints:
+    """Each unit's parent: its whole scope under a top tier, else a run of `size` within its strip."""
+    count = len(scope)
+    whole_runs = np.bincount(strip)[strip] // size * size
+    rest = rank_within(strip) >= whole_runs
+    if rest.any():
+        # Short runs stay apart only while each has an uplink for every switch of the tier above.
+        short = np.bincount(strip[rest])[strip[rest]]
+        uneven = rule.taper < 1 and (short.min() < short.max() or not rest.all())
+        if uneven or (short * rule.block_children < np.bincount(scope)[scope[rest]]).any():
+            strip = np.where(rest, count + scope, strip)
+    label = renumber(np.where(top, 2 * count + scope, strip))[1]
+    parent = _chunks(label, np.where(top, count, size))
+    # Number the parents in the order of their scopes.
+    return renumber(scope * count + parent)[1]
+
+
+def _group_leaves(rule: _Rule, most: int) -> int:
+    if rule.group_leaves is None or rule.group_leaves > rule.spine_radix // 2:
+        raise InputError(
+            f"group_leaves is {rule.group_leaves}, but a spine of radix {rule.spine_radix} keeps half its "
+            f"ports for uplinks. The nearest that can be built is {rule.spine_radix // 2}."
+        )
+    return min(most, rule.group_leaves)
+
+
+def _round_for_spines(rule: _Rule, links: Ints, inexact: Bools, leaves: Ints, spare_ports: int) -> Ints:
+    """Where a ratio gives no whole number of uplinks, round up to a number that few spines divide."""
+    per_spine = np.maximum(rule.spine_radix // leaves, 1)
+    spines = np.maximum(-(-links // per_spine), 1)
+    rounded = spines * -(-links // spines)
+    return np.where(inexact & (rounded <= spare_ports), rounded, links)
+
+
+def _count_switches(rule: _Rule, parents: list[Ints], uplinks: list[Ints]) -> tuple[Tier, ...]:
+    switches = [np.ones_like(uplinks[0])]
+    for level, parent in enumerate(parents):
+        # A leaf has as many links to each of its spines, so their number divides its uplinks.
+        per_leaf = _of_parent(parent, uplinks[0]) if level == 0 else np.zeros_like(uplinks[level + 1])
+        down, up = _totals(parent, uplinks[level]), uplinks[level + 1]
+        groups = list(zip(down.tolist(), up.tolist(), per_leaf.tolist(), strict=True))
+        counts = {group: _fewest_switches(rule.spine_radix, *group) for group in set(groups)}
+        switches.append(np.array([counts[group] for group in groups]))
+    return tuple(
+        Tier(switches=count, uplinks=links, parent=parent)
+        for count, links, parent in zip(switches, uplinks, [*parents, np.empty(0, np.int64)], strict=True)
+    )
+
+
+def _fewest_switches(radix: int, down: int, up: int, per_leaf: int) -> int:
+    if not down:
+        return 0
+    options = divisors(per_leaf) if per_leaf else range(_ceil(down + up, radix), down + up + 1)
+    for count in options:
+        if _ceil(down, count) + _ceil(up, count) <= radix:
+            return count
+    raise InputError(
+        f"a group needs {down:,} downlinks and {up:,} uplinks, but its leaves can reach only {per_leaf} "
+        f"spines of radix {radix}. Raise spine_radix."
+    )
+
+
+def _share_chassis(rule: _Rule, ports: Ints, alone: Bools) -> Ints:
+    if not alone.any():
+        return np.arange(len(ports))
+    # Rails that fit one switch follow the larger ones, which a partial last domain puts first.
+    first = int(alone.argmax())
+    per_chassis = rule.radix // int(ports[alone].max())
+    shared = runs(np.full(_ceil(len(ports) - first, per_chassis), per_chassis))[0]
+    return np.concatenate([np.arange(first), first + shared[: len(ports) - first]])
+
+
+def _check_leaf_ports(rule: _Rule, hosts: Ints, uplinks: Ints) -> None:
+    worst = int((hosts + uplinks).argmax())
+    if hosts[worst] + uplinks[worst] > rule.radix:
+        raise InputError(
+            f"leaf_ports is {rule.leaf_ports}, but {hosts[worst]} GPU links and {uplinks[worst]} uplinks do "
+            f"not fit a radix of {rule.radix}. Use at most {rule.radix // 2}, or oversubscribe two tiers."
+        )
+
+
+def _too_tall(rule: _Rule) -> InputError:
+    half = rule.spine_radix // 2
+    most = rule.leaf_ports * rule.spine_radix * half ** (MAX_TIERS - 2)
+    return InputError(
+        f"radix is {rule.radix}, but this fabric would need more than {MAX_TIERS} tiers: they join at most "
+        f"{most:,} NICs, and fewer with pods, small groups or a thin spine. Raise the radix, or split each "
+        "NIC over planes of slower, more numerous ports."
+    )

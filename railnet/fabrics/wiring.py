@@ -1,0 +1,123 @@
+"""The port-level wiring of any fabric, as arrays, with the names that users see."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from traffic.arrays import Ints, runs
+from traffic.cluster import Cluster
+from traffic.units import to_gbps
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+def rank_within(labels: Ints) -> Ints:
+    """For each item, how many earlier items have its label."""
+    rank = np.empty_like(labels)
+    rank[np.argsort(labels, kind="stable")] = runs(np.bincount(labels))[1]
+    return rank
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Wiring:
+    """Devices and the two-way cables between them, outside HB domains.
+
+    Device g is GPU g's NIC (or its chip, on a torus); device gpus + s is the network's switch s. A chassis
+    that isolated rails share is one device for each rail. Devices and cables are listed from the lowest tier
+    up, and cable i is named "c{i}".
+    """
+
+    cluster: Cluster
+    tier_names: tuple[str, ...]  # the GPU side first
+    device_tier: Ints
+    device_chassis: Ints  # numbered like devices, so equal to the device where nothing is shared
+    device_plane: Ints  # -1 for a NIC, which is in all planes
+    cable_a: Ints  # the end in the lower tier
+    cable_b: Ints
+    cable_bytes_per_s: float
+
+    @property
+    def devices(self) -> int:
+        return len(self.device_tier)
+
+    @property
+    def cables(self) -> int:
+        return len(self.cable_a)
+
+    @property
+    def cable_tier(self) -> Ints:
+        """The tier of each cable's lower end: 0 for a GPU's link."""
+        return self.device_tier[self.cable_a]
+
+    @cached_property
+    def device_rail(self) -> Ints:
+        """The one rail below each device, or -1 where there are several."""
+        gpus, rails = self.cluster.gpus, self.cluster.rails
+        lowest, highest = np.full(self.devices, rails), np.full(self.devices, -1)
+        lowest[:gpus] = highest[:gpus] = np.arange(gpus) % rails
+        tier = self.cable_tier
+        for level in range(len(self.tier_names) - 1):
+            below, above = self.cable_a[tier == level], self.cable_b[tier == level]
+            np.minimum.at(lowest, above, lowest[below])
+            np.maximum.at(highest, above, highest[below])
+        return np.where(lowest == highest, lowest, -1)
+
+    @cached_property
+    def cable_ports(self) -> tuple[Ints, Ints]:
+        """The port at each end, counted from 1 on its chassis. Downlinks come first."""
+        port = rank_within(self.device_chassis[np.concatenate([self.cable_b, self.cable_a])]) + 1
+        return port[self.cables :], port[: self.cables]
+
+    @cached_property
+    def device_names(self) -> list[str]:
+        """Such as nic7, leaf3 and spine0. Partition 1 of the shared chassis leaf3 is leaf3.1."""
+        chassis, tier = self.device_chassis, self.device_tier
+        number = chassis - chassis[np.searchsorted(tier, tier)]
+        partition = np.where(np.bincount(chassis)[chassis] > 1, rank_within(chassis), -1)
+        return [
+            f"{self.tier_names[level]}{index}" + (f".{part}" if part >= 0 else "")
+            for level, index, part in zip(tier.tolist(), number.tolist(), partition.tolist(), strict=True)
+        ]
+
+    @property
+    def cable_names(self) -> list[str]:
+        return [f"c{cable}" for cable in range(self.cables)]
+
+    def to_networkx(self, hb_bytes_per_s: float) -> "nx.MultiGraph[str]":
+        """One node a device and one edge a cable, plus a node hb{d} for each domain of several GPUs."""
+        import networkx as nx
+
+        graph: nx.MultiGraph[str] = nx.MultiGraph()
+        names, cluster = self.device_names, self.cluster
+        tiers, rails, planes = (
+            array.tolist() for array in (self.device_tier, self.device_rail, self.device_plane)
+        )
+        for device, name in enumerate(names):
+            if device < cluster.gpus:
+                place = {"gpu": device, "domain": device // cluster.hb_size}
+                graph.add_node(name, kind="gpu", tier=0, rail=rails[device], **place)
+            else:
+                graph.add_node(
+                    name,
+                    kind="switch",
+                    tier=tiers[device],
+                    rail=rails[device],
+                    plane=planes[device],
+                    chassis=name.partition(".")[0],
+                )
+        gbps = to_gbps(self.cable_bytes_per_s)
+        columns = (array.tolist() for array in (self.cable_a, self.cable_b, *self.cable_ports))
+        for name, a, b, a_port, b_port in zip(self.cable_names, *columns, strict=True):
+            # An undirected edge forgets its order, so the end that a_port belongs to is named.
+            ends = {"a_device": names[a], "a_port": a_port, "b_port": b_port}
+            graph.add_edge(names[a], names[b], key=name, kind="cable", cable=name, gbps=gbps, **ends)
+        if cluster.hb_size > 1:
+            for domain in range(cluster.domains):
+                graph.add_node(f"hb{domain}", kind="hb", domain=domain)
+            for gpu in range(cluster.gpus):
+                hb = f"hb{gpu // cluster.hb_size}"
+                graph.add_edge(names[gpu], hb, key=f"h{gpu}", kind="hb", gbps=to_gbps(hb_bytes_per_s))
+        return graph
