@@ -1,0 +1,323 @@
+"""The programs of a transformer with sizes put in: what one GPU does, sends and keeps for one micro-batch."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from trainsim.llm import programs
+from trainsim.llm.job import ACTIVATION_BYTES, DTYPE_BYTES, Job
+from trainsim.llm.programs import ATTENTION_CORE, FP32_TENSORS
+from trainsim.mesh.roofline import Product, sized_product
+from trainsim.mesh.rules import Kernel, Pass, Transfer
+from trainsim.mesh.steps import EINSUM, Tensor
+from trainsim.model import Model
+
+VOCAB_MULTIPLE = 128  # Megatron pads each rank's slice of the vocabulary to this
+
+# The share of each tensor that selective recomputation drops and makes again.
+_CORE = dict.fromkeys(ATTENTION_CORE, 1.0)
+_CHEAP = dict.fromkeys(("normed", "active", "q", "kv_up", "k"), 1.0)
+_PER_OP = {"normed": 1.0, "active": 1.0, "up": 0.5, "qkv": 0.33, "out": 0.33}
+
+_FLASH_BACKWARD = 1.25  # it makes the scores again: five products for the four that the gradients need
+
+
+class Shape(NamedTuple):
+    """All that a block depends on. It leaves out the pipeline and the data axis, so layouts share blocks."""
+
+    model: Model
+    seq_len: int
+    micro_batch: int = 1
+    tp: int = 1
+    cp: int = 1
+    ep: int = 1
+    etp: int = 1
+    sequence_parallel: bool = False
+    cp_mode: str = "ring"
+    recompute: str = "none"
+    flash_attention: bool = True
+    per_op_recompute: bool = False
+    eight_bit: bool = False
+    dispatch_bytes: int = ACTIVATION_BYTES
+
+
+def shape_of(job: Job) -> Shape:
+    layout = job.layout
+    return Shape(
+        job.model,
+        job.seq_len,
+        layout.micro_batch,
+        layout.tp,
+        layout.cp,
+        layout.ep,
+        layout.etp,
+        layout.sequence_parallel,
+        layout.cp_mode,
+        layout.recompute,
+        job.stack.flash_attention,
+        job.stack.per_op_recompute,
+        DTYPE_BYTES[job.dtype] == 1,
+        DTYPE_BYTES[job.dispatch_dtype],
+    )
+
+
+class Exchange(NamedTuple):
+    """A collective along one mesh axis."""
+
+    axis: str
+    op: str
+    bytes: float
+    input_side: bool = False  # it carries the input of a product, or that input's gradient
+
+
+@dataclass
+class Work:
+    """One pass through one block."""
+
+    products: list[tuple[Product, float]] = field(default_factory=list)  # each with the times it runs
+    narrow_products: list[tuple[Product, float]] = field(default_factory=list)  # those in the job's dtype
+    flash_flops: float = 0
+    pointwise_bytes: float = 0
+    kernels: float = 0
+    exchanges: Counter[Exchange] = field(default_factory=Counter)
+
+
+@dataclass
+class Block:
+    """Half a layer, the embedding or the loss. Recomputation counts as part of the backward pass."""
+
+    passes: dict[Pass, Work] = field(default_factory=lambda: {during: Work() for during in Pass})
+    useful_flops: float = 0  # all passes, without recomputation and masked scores
+    kept_bytes: float = 0
+    remade_bytes: float = 0  # alive only during this block's own backward pass
+    parameters: float = 0  # on the dense grid
+    expert_parameters: float = 0
+    replicated_parameters: float = 0  # those of `parameters` whose gradients tensor ranks must also sum
+
+
+def block_names(model: Model, layer: int) -> tuple[str, ...]:
+    attention = "windowed attention" if layer in model.windowed_layers else "attention"
+    routed = model.experts and layer in model.experts.layers
+    return (attention, "router", "experts") if routed else (attention, "mlp")
+
+
+def padded_vocab(model: Model, tp: int) -> int:
+    return model.vocab if tp == 1 else -(-model.vocab // (VOCAB_MULTIPLE * tp)) * VOCAB_MULTIPLE * tp
+
+
+def boundary_bytes(shape: Shape) -> float:
+    """One rank's part of the activations that pass from layer to layer."""
+    tokens = shape.micro_batch * shape.seq_len / shape.cp / (shape.tp if shape.sequence_parallel else 1)
+    return tokens * shape.model.hidden * ACTIVATION_BYTES
+
+
+@lru_cache(maxsize=16384)
+def block(name: str, shape: Shape) -> Block:
+    """Shared between callers: read it, never change it."""
+    model = shape.model
+    plain = shape if name == "experts" else shape._replace(ep=1, etp=1)
+    if name in ("embedding", "loss"):
+        plain = plain._replace(recompute="none", eight_bit=False)
+    if plain != shape:
+        return block(name, plain)
+    result = _Sizer(name, shape).block()
+    if "attention" in name:
+        small = model.small_parameters_per_layer
+        if shape.recompute == "full":
+            result.kept_bytes = boundary_bytes(shape)
+            result.remade_bytes -= result.kept_bytes
+    else:
+        small = model.small_parameters_outside_layers if name == "loss" else 0
+    result.parameters += small + (model.positions * model.hidden if name == "embedding" else 0)
+    result.replicated_parameters += small if shape.sequence_parallel else 0
+    return result
+
+
+def _text(name: str, shape: Shape) -> str:
+    model = shape.model
+    dropout = not model.gated_mlp  # GPT-style models train with dropout, and their successors without
+    if "attention" in name:
+        return programs.attention_text(
+            latent=model.latent is not None,
+            latent_query=bool(model.latent and model.latent.q_rank),
+            cp_mode=shape.cp_mode,
+            dropout=dropout,
+        )
+    if name == "mlp":
+        return programs.mlp_text(dropout=dropout)
+    if name == "router":
+        return programs.router_text(shared_experts=bool(model.experts and model.experts.shared_ffn_hidden))
+    return {
+        "embedding": programs.EMBEDDING_TEXT,
+        "loss": programs.LOSS_TEXT,
+        "experts": programs.EXPERTS_TEXT,
+    }[name]
+
+
+def _sizes(name: str, shape: Shape) -> dict[str, float]:
+    """The size of each dim, for one data-parallel replica."""
+    model, tp, cp = shape.model, shape.tp, shape.cp
+    seq = shape.seq_len / cp
+    kv = (model.heads if model.latent else max(model.kv_heads, tp)) / tp  # few KV heads are replicated
+    group = model.heads / tp / kv
+    sizes: dict[str, float] = {
+        "batch": shape.micro_batch,
+        **dict.fromkeys(("context", "span", "all"), cp),
+        **dict.fromkeys(("seq", "part", "key"), seq),
+        "hidden": model.hidden,
+        "shard": tp,
+        **dict.fromkeys(("kv", "kv_part"), kv),
+        "group": group,
+        **dict.fromkeys(("qk_dim", "v_dim"), model.head_dim),
+        "qkv": kv * (group + 2) * model.head_dim,
+        "gates": 2 if model.gated_mlp else 1,
+        "ffn": model.ffn_hidden,
+        "vocab": padded_vocab(model, tp),
+    }
+    if latent := model.latent:
+        sizes |= {
+            "q_rank": latent.q_rank,
+            "kv_rank": latent.kv_rank,
+            "rope_dim": latent.rope_head_dim,
+            "qk_dim": model.head_dim + latent.rope_head_dim,
+            "v_dim": latent.v_head_dim,
+            "kv_width": model.head_dim + latent.v_head_dim,
+        }
+    if (experts := model.experts) and name in ("router", "experts"):
+        tokens = boundary_bytes(shape) / model.hidden / ACTIVATION_BYTES
+        sizes |= {
+            "ffn": experts.shared_ffn_hidden,
+            **dict.fromkeys(("choices", "expert", "own"), experts.count),
+            "copy": 1,
+            **dict.fromkeys(("source", "sender"), shape.ep),
+            **dict.fromkeys(("piece", "pieces"), shape.etp),
+            "token": tokens,
+            "slot": tokens * experts.top_k / experts.count,
+            "expert_ffn": experts.ffn_hidden,
+        }
+    return sizes
+
+
+class _Sizer:
+    def __init__(self, name: str, shape: Shape) -> None:
+        self.shape = shape
+        self.derivation = programs.derivation(_text(name, shape), shape.sequence_parallel)
+        self.mesh = {"dp": 1, "edp": 1, "tp": shape.tp, "cp": shape.cp, "ep": shape.ep, "etp": shape.etp}
+        self.sizes = _sizes(name, shape)
+        layout = programs.layout(shape.sequence_parallel)
+        self.local = {
+            dim: size / self.mesh[layout[dim]] if dim in layout else size for dim, size in self.sizes.items()
+        }
+        # The share of all query and key pairs that the causal mask, and any window, lets through.
+        reach = min(1, shape.model.window / shape.seq_len) if name == "windowed attention" else 1
+        self.unmasked = reach * (1 - reach / 2)
+        self.remade: dict[str, float] = {}
+        if shape.recompute == "selective":
+            self.remade = _PER_OP if shape.per_op_recompute else _CHEAP if shape.flash_attention else _CORE
+        self.result = Block()
+
+    def block(self) -> Block:
+        for kernel in self.derivation.kernels:
+            self.run(kernel)
+        for transfer in self.derivation.transfers:
+            self.send(transfer)
+        narrow = {
+            kernel.step.inputs[0].name
+            for kernel in self.derivation.kernels
+            if self.shape.eight_bit and _is_linear(kernel)
+        }
+        for tensor in self.derivation.kept:
+            self.keep(
+                tensor, self.elements(tensor) if tensor.name in narrow - {"mixed"} else self.bytes(tensor)
+            )
+        for tensor in self.derivation.masks:
+            self.keep(tensor, self.elements(tensor))
+        return self.result
+
+    def elements(self, tensor: Tensor) -> float:
+        return prod([self.local[dim] for dim in tensor.dims])
+
+    def bytes(self, tensor: Tensor) -> float:
+        return self.elements(tensor) * (4 if tensor.name in FP32_TENSORS else ACTIVATION_BYTES)
+
+    def remade_share(self, tensor: Tensor) -> float:
+        return 1 if self.shape.recompute == "full" else self.remade.get(tensor.name, 0)
+
+    def keep(self, tensor: Tensor, size_bytes: float) -> None:
+        is_square = "key" in tensor.dims and "seq" in tensor.dims
+        if is_square and self.shape.flash_attention:
+            return
+        share = self.remade_share(tensor)
+        if self.shape.recompute == "selective" and tensor.name in ("mixed", "q", "k"):
+            # The projection needs the core's output, and only latent attention remakes q and k cheaply.
+            share = share if self.shape.model.latent and tensor.name != "mixed" else 0
+        self.result.remade_bytes += share * size_bytes
+        self.result.kept_bytes += (1 - share) * size_bytes
+
+    def run(self, kernel: Kernel) -> None:
+        in_core = kernel.step.output.name in ATTENTION_CORE
+        fused = in_core and self.shape.flash_attention
+        runs = [(self.result.passes[kernel.during], 1.0)]
+        if kernel.during is Pass.FORWARD and (share := self.remade_share(kernel.step.output)):
+            runs.append((self.result.passes[Pass.BACKWARD], share))
+        if kernel.product is None:
+            moved_bytes = 0 if fused else sum(map(self.bytes, kernel.touched))
+            for work, times in runs:
+                work.pointwise_bytes += times * moved_bytes
+                work.kernels += 0 if fused else times
+            return
+        narrow = self.shape.eight_bit and _is_linear(kernel)
+        product = sized_product(kernel.product, self.local, 1 if narrow else ACTIVATION_BYTES)
+        useful_flops = product.flops * (self.unmasked if in_core else 1)
+        self.result.useful_flops += useful_flops
+        for work, times in runs:
+            if fused:
+                work.flash_flops += (
+                    times * useful_flops * (1 if kernel.during is Pass.FORWARD else _FLASH_BACKWARD)
+                )
+                work.kernels += times / 2
+                continue
+            (work.narrow_products if narrow else work.products).append((product, times))
+            work.kernels += times
+            if narrow and kernel.during is not Pass.WEIGHT_GRADIENT:
+                # Quantising reads the 16-bit operand, and writes it and its transpose in 8 bits.
+                work.pointwise_bytes += times * 2 * self.bytes(kernel.touched[0])
+                work.kernels += times
+
+    def send(self, transfer: Transfer) -> None:
+        elements = transfer.elements(self.sizes, self.mesh)
+        result = self.result
+        if transfer.during is Pass.WEIGHT_GRADIENT:
+            # These sums wait for the last micro-batch, and travel as flat buffers.
+            if "edp" in transfer.axes:
+                result.expert_parameters += elements
+            else:
+                result.parameters += elements
+                result.replicated_parameters += elements if "tp" in transfer.axes else 0
+            return
+        (axis,) = transfer.axes
+        size = self.mesh[axis]
+        if size == 1:
+            return
+        name, op, times = transfer.tensor.name, transfer.op, 1
+        size_bytes = elements * (4 if name in FP32_TENSORS else ACTIVATION_BYTES)
+        if axis == "cp" and op != "all_to_all":
+            op, size_bytes, times = "shift", size_bytes / size, size - 1
+        elif axis == "ep":
+            # Tokens go out to their experts, and so do the gradients of what came back.
+            op = "dispatch" if name in ("sent", "returned") else "combine"
+            width = self.shape.dispatch_bytes if op == "dispatch" else ACTIVATION_BYTES
+            size_bytes = self.sizes["token"] * self.sizes["hidden"] * width
+        input_side = transfer.during is Pass.BACKWARD and name in ("normed", "whole")
+        exchange = Exchange(axis, op, size_bytes, input_side)
+        result.passes[transfer.during].exchanges[exchange] += times
+        if transfer.during is Pass.FORWARD and self.shape.recompute == "full":
+            result.passes[Pass.BACKWARD].exchanges[exchange] += times
+
+
+def _is_linear(kernel: Kernel) -> bool:
+    """A product with a weight, other than the router's, which stays in 16 bits."""
+    step = kernel.step
+    return step.function == EINSUM and step.inputs[1].name.startswith("w_") and step.output.name != "affinity"

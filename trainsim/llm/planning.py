@@ -1,0 +1,129 @@
+"""The fastest layouts of a job, by best-first branch and bound.
+
+Each node of the layout tree waits in a heap under a lower bound on all the layouts below it. The node on top
+gets a tighter bound or gives way to its children, so only contenders are ever routed.
+"""
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from traffic.collectives import Collective
+from traffic.errors import InputError, NoAnswerError
+from traffic.units import format_bytes
+from trainsim.calibration.constants import Overrides
+from trainsim.communication import Communicator
+from trainsim.estimate import Estimate
+from trainsim.llm.blocks import shape_of
+from trainsim.llm.job import Job
+from trainsim.llm.options import JobOptions
+from trainsim.llm.report import report
+from trainsim.llm.space import Space
+from trainsim.llm.stages import stage_runs
+from trainsim.llm.timing import Timer
+
+Bound = Callable[[Job], float]
+Branch = Callable[[Job], Iterator[Job]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plans:
+    """Fastest first. No two share their degrees, vpp and micro-batch."""
+
+    jobs: tuple[Job, ...]
+    estimates: tuple[Estimate, ...]
+    evaluated: int  # layouts timed in full, with routing
+    bounded: int  # layouts, and families of them, that got a lower bound
+
+
+def search(
+    options: JobOptions,
+    communicator: Communicator,
+    *,
+    top: int = 5,
+    accept: Callable[[Job], bool] | None = None,
+    constants: Overrides | None = None,
+) -> Plans:
+    """The `top` fastest layouts that fit in memory, can be routed, and pass `accept`."""
+    if top < 1:
+        raise InputError(f"top is {top}, but a search returns at least one plan. Use 1 or more.")
+    space = Space(options, communicator.accelerator)
+    timer = partial(Timer, space.template, communicator.accelerator, overrides=constants)
+    exact = timer(communicator.time_s)
+    levels = _levels(space, communicator, timer)
+    routing = len(levels)
+    serial = itertools.count()
+    heap = [(0.0, next(serial), 0, job) for job in space.layers()]
+    found: dict[tuple[int, ...], Job] = {}
+    evaluated, refusal = 0, ""
+    while heap and len(found) < top:
+        bound_s, _, level, job = heapq.heappop(heap)
+        layout = job.layout
+        key = layout.tp, layout.cp, layout.ep, layout.etp, layout.pp, layout.vpp, layout.micro_batch
+        if level >= routing - 1 and key in found:
+            continue
+        try:
+            if level > routing:
+                found[key] = job
+            elif level < routing:
+                branch, bound = levels[level]
+                for child in branch(job) if branch else (job,):
+                    heapq.heappush(heap, (max(bound_s, bound(child)), next(serial), level + 1, child))
+            elif accept is None or accept(job):
+                heapq.heappush(heap, (exact.time(job).iteration_s, next(serial), level + 1, job))
+                evaluated += 1
+            else:
+                refusal = "every layout that fits was turned down by the filter on layouts."
+        except NoAnswerError as error:
+            refusal = f"no layout that fits can be routed: {error}"
+    if not found:
+        raise NoAnswerError(refusal or _why_none(space, communicator))
+    estimates = tuple(report(job, communicator.accelerator, exact) for job in found.values())
+    return Plans(jobs=tuple(found.values()), estimates=estimates, evaluated=evaluated, bounded=next(serial))
+
+
+def _levels(
+    space: Space, communicator: Communicator, timer: Callable[[Callable[[Collective], float]], Timer]
+) -> list[tuple[Branch | None, Bound]]:
+    """The steps from the top of the tree to a layout worth routing: each branches, or tightens, and bounds."""
+
+    def bounding(*kinds: str) -> Timer:
+        return timer(lambda each: communicator.bound_s(each) if each.kind in kinds else 0.0)
+
+    free, whole = bounding(), timer(communicator.bound_s)
+    # Where tp, cp and ep lead the order of ranks, their groups are the same whatever the pipeline.
+    layer = bounding("tp", "cp", "ep") if (space.options.order or "tp-cp-ep").startswith("tp-cp-ep") else free
+    return [
+        (None, partial(_busy_s, free)),
+        (None, partial(_busy_s, layer)),
+        (space.experts, partial(_busy_s, free, experts=True)),
+        (None, partial(_busy_s, layer, experts=True)),
+        (space.pipelines, lambda job: layer.time(job).pipeline_s),
+        (space.shardings, lambda job: layer.time(job).iteration_s),
+        (None, lambda job: whole.time(job).iteration_s),
+    ]
+
+
+def _busy_s(timer: Timer, job: Job, experts: bool = False) -> float:
+    """The mean time that a GPU spends in layers: however the pipeline is cut, some stage takes that long."""
+    layout = job.layout
+    (whole,) = stage_runs(job.model, 1, 1)
+    contents = tuple(entry for entry in whole.contents if experts or entry[0] != "experts")
+    (forward, backward, _), _ = timer.stage(job, shape_of(job), layout.grid, contents)
+    return (sum(forward) + sum(backward)) * job.global_batch / (layout.dp * layout.micro_batch)
+
+
+def _why_none(space: Space, communicator: Communicator) -> str:
+    job, accelerator = space.template, communicator.accelerator
+    what = f"{job.model.name} on {job.gpus:,} {accelerator.name} GPUs"
+    if space.least_bytes < float("inf"):
+        return (
+            f"no layout of {what} fits: the leanest needs {format_bytes(space.least_bytes)} a GPU, and there are "
+            f"{format_bytes(accelerator.memory_bytes)}. Use more GPUs or a shorter sequence, or fix fewer options."
+        )
+    return (
+        f"no layout of {what} with a batch of {job.global_batch:,} is legal. Change the batch or the GPU count, "
+        f"or fix fewer options. One rule that was broken: {space.problem or 'the degrees must multiply out.'}"
+    )

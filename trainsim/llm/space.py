@@ -1,0 +1,183 @@
+"""The layouts that a search may pick, as a tree whose every level settles a few more choices."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+from traffic.cluster import divisors
+from traffic.errors import InputError
+from trainsim.accelerator import Accelerator
+from trainsim.llm import checks
+from trainsim.llm.defaults import given_or, resolve, schedule_of, usual_batch, with_layout
+from trainsim.llm.job import MEGATRON_ORDER, Job, Layout
+from trainsim.llm.memory import memory
+from trainsim.llm.options import RECOMPUTE, JobOptions
+
+T = TypeVar("T")
+
+ORDERS = (MEGATRON_ORDER, "tp-cp-ep-pp-dp")
+MAX_MICRO_BATCH = 32
+MIN_CONTEXT_TOKENS = 256
+
+
+def _choices(given: T | None, free: Iterable[T]) -> Iterable[T]:
+    return free if given is None else (given,)
+
+
+class Space:
+    """Until a level settles it, a choice has the value that takes the least time or memory."""
+
+    def __init__(self, options: JobOptions, accelerator: Accelerator) -> None:
+        self.options = options
+        self.memory_bytes = accelerator.memory_bytes
+        self.least_bytes = math.inf  # of the layouts met so far
+        self.problem = ""  # the first rule that a layout broke
+        _check_given(options, accelerator)
+        self.template = with_layout(options, accelerator, Layout(dp=options.gpus), _common_batch(options))
+
+    def jobs(self) -> Iterator[Job]:
+        """Every legal layout that fits, with the least recomputation that makes it fit."""
+        for layer in self.layers():
+            for experts in self.experts(layer):
+                for pipeline in self.pipelines(experts):
+                    yield from self.shardings(pipeline)
+
+    def layers(self) -> Iterator[Job]:
+        """How a layer is split: tp, cp and the micro-batch."""
+        options, job = self.options, self.template
+        spare = options.gpus // (options.pp or 1) // (options.dp or 1)
+        for tp in _choices(options.tp, divisors(spare)):
+            if self._breaks(checks.tensor_problem(job.model, tp)):
+                continue
+            contexts = (
+                cp for cp in divisors(spare // tp) if cp == 1 or job.seq_len >= cp * MIN_CONTEXT_TOKENS
+            )
+            for cp in _choices(options.cp, contexts):
+                parallel = tp > 1 and given_or(options.sequence_parallel, job.seq_len % (tp * cp) == 0)
+                mode = options.cp_mode or "ring"
+                problem = checks.sequence_problem(job.model, job.seq_len, tp, cp, parallel, mode)
+                if spare % (tp * cp) or self._breaks(problem):
+                    continue
+                sizes = (size for size in divisors(job.global_batch) if size <= MAX_MICRO_BATCH)
+                for micro_batch in _choices(options.micro_batch, sizes):
+                    dp = options.gpus // (tp * cp)
+                    layout = Layout(
+                        tp=tp,
+                        cp=cp,
+                        etp=1 if job.model.experts else tp,
+                        dp=dp,
+                        micro_batch=micro_batch,
+                        zero=given_or(options.zero, 3),
+                        shard_size=dp,
+                        recompute=options.recompute or "none",
+                        sequence_parallel=parallel,
+                        cp_mode=mode,
+                    )
+                    if self._depths(layout):
+                        yield replace(job, layout=layout)
+
+    def experts(self, job: Job) -> Iterator[Job]:
+        """ep and etp."""
+        if not job.model.experts:
+            yield job
+            return
+        for ep in _choices(self.options.ep, divisors(job.model.experts.count)):
+            for etp in _choices(self.options.etp, sorted({1, job.layout.tp})):
+                layout = replace(job.layout, ep=ep, etp=etp)
+                if not self._breaks(checks.expert_problem(job.model, layout)):
+                    yield replace(job, layout=layout)
+
+    def pipelines(self, job: Job) -> Iterator[Job]:
+        """pp, and with it dp; and vpp."""
+        options = self.options
+        for pp, dp in self._depths(job.layout):
+            layout = replace(
+                job.layout,
+                pp=pp,
+                dp=dp,
+                shard_size=options.shard_size or dp,
+                order=options.order or MEGATRON_ORDER,
+            )
+            if self._breaks(checks.expert_problem(job.model, layout)):
+                continue
+            most = (job.model.layers + 2) // pp if pp > 1 and options.schedule in (None, "interleaved") else 1
+            least = 2 if pp > 1 and options.schedule == "interleaved" else 1
+            for vpp in _choices(options.vpp, range(least, most + 1)):
+                schedule = schedule_of(options, vpp)
+                if not self._breaks(checks.pipeline_problem(job.model, pp, vpp, schedule)):
+                    yield from self._fitted(job, replace(layout, vpp=vpp, schedule=schedule))
+
+    def shardings(self, job: Job) -> Iterator[Job]:
+        """The ZeRO stage, the order of ranks, and at last the recomputation."""
+        layout = job.layout
+        orders = ORDERS if layout.pp > 1 and layout.dp > 1 else ORDERS[:1]
+        for zero in _choices(self.options.zero, (1, 0, 2, 3) if layout.dp * layout.cp > 1 else (1,)):
+            for fitted in self._fitted(job, replace(layout, zero=zero)):
+                for order in _choices(self.options.order, orders):
+                    ordered = replace(fitted.layout, order=order)
+                    if not checks.expert_problem(job.model, ordered):
+                        yield replace(job, layout=ordered)
+
+    def _depths(self, layout: Layout) -> list[tuple[int, int]]:
+        """The legal pairs of pp and dp."""
+        options, job = self.options, self.template
+        rest = options.gpus // (layout.tp * layout.cp)
+        return [
+            (pp, rest // pp)
+            for pp in _choices(options.pp, divisors(rest))
+            if pp <= job.model.layers + 2
+            and options.dp in (None, rest // pp)
+            and not self._breaks(checks.batch_problem(job.global_batch, rest // pp, layout.micro_batch))
+            and not self._breaks(checks.shard_problem(rest // pp, options.shard_size or 1))
+        ]
+
+    def _fitted(self, job: Job, layout: Layout) -> Iterator[Job]:
+        for recompute in _choices(self.options.recompute, RECOMPUTE[RECOMPUTE.index(layout.recompute) :]):
+            candidate = replace(
+                job, layout=layout if recompute == layout.recompute else replace(layout, recompute=recompute)
+            )
+            needed_bytes = sum(memory(candidate))
+            self.least_bytes = min(self.least_bytes, needed_bytes)
+            if needed_bytes <= self.memory_bytes:
+                yield candidate
+                return
+
+    def _breaks(self, problem: str | None) -> bool:
+        self.problem = self.problem or problem or ""
+        return problem is not None
+
+
+def _check_given(options: JobOptions, accelerator: Accelerator) -> None:
+    """Refuse what is wrong whatever the search may choose."""
+    model, tp, cp, pp, dp = options.model, options.tp or 1, options.cp or 1, options.pp or 1, options.dp or 1
+    if None not in (options.tp, options.cp, options.pp):
+        resolve(replace(options, etp=options.etp or 1), accelerator)
+    if options.gpus % (tp * cp * pp * dp):
+        raise InputError(
+            f"the given degrees make tp x cp x pp x dp a multiple of {tp} x {cp} x {pp} x {dp} = "
+            f"{tp * cp * pp * dp:,}, which does not divide the {options.gpus:,} GPUs. Change a degree."
+        )
+    seq_len = options.seq_len or model.seq_len
+    experts = Layout(ep=options.ep or 1, etp=options.etp or 1, dp=options.gpus // pp)
+    problem = (
+        checks.tensor_problem(model, tp)
+        or checks.sequence_problem(model, seq_len, tp, cp, bool(options.sequence_parallel), "ring")
+        or checks.expert_problem(model, experts)
+        or checks.pipeline_problem(model, options.pp or 2, options.vpp or 1, options.schedule or "1f1b")
+        or checks.batch_problem(options.global_batch or 0, dp, options.micro_batch or 1)
+    )
+    if problem:
+        raise InputError(problem)
+
+
+def _common_batch(options: JobOptions) -> int:
+    """One batch for all layouts, so that their times compare. The odd factors of the GPU count divide it."""
+    micro_batch = options.micro_batch or 1
+    multiple = options.gpus // (options.gpus & -options.gpus)
+    usual = usual_batch(options, (options.dp or 1) * micro_batch)
+    if options.dp or usual % (multiple * micro_batch) == 0:
+        return usual
+    while options.gpus % (2 * multiple) == 0 and 4 * multiple * micro_batch <= usual:
+        multiple *= 2
+    return usual_batch(options, multiple * micro_batch)
