@@ -167,6 +167,10 @@ def _switch_lines(fabric: Fabric, prices: Prices) -> tuple[list[Line], list[str]
                 f"No switch in the catalog has {radix} ports of {gbps:g} Gb/s, so price and power are "
                 f"{model.name}'s, scaled by capacity. Add yours to a catalog file."
             )
+        elif model.radix(gbps) > radix:
+            warnings[radix] = (
+                f"{model.name} has {model.radix(gbps)} ports, but a radix of {radix} uses fewer."
+            )
         lines.append(line)
     return [*lines, lines[0].spare(fabric.spec.spare_switches)], list(warnings.values())
 

@@ -42,6 +42,10 @@ def build_fabric(
     else:
         fabric = build_optical(spec, gpus, accelerator, traffic)
     cluster = fabric.cluster
+    if accelerator.hb_topology == "torus" and spec.kind not in TORUS_KINDS:
+        warnings.append(
+            f"{accelerator.name} chips form a torus, but a {spec.kind} fabric takes each domain for one switch."
+        )
     if cluster.empty_slots and cluster.domains > 1:
         warnings.append(
             f"{cluster.gpus:,} GPUs need {cluster.domains:,} HB domains of {cluster.hb_size}, "

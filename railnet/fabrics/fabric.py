@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -59,7 +60,15 @@ class Fabric(ABC):
         return 0
 
     @abstractmethod
-    def wiring(self) -> Wiring: ...
+    def _wire(self) -> Wiring: ...
+
+    @cached_property
+    def _wiring(self) -> Wiring:
+        return self._wire()
+
+    def wiring(self) -> Wiring:
+        """Every device and cable, built once."""
+        return self._wiring
 
     @abstractmethod
     def _network(self, wiring: Wiring, cable_bytes_per_s: Floats, hb_bytes_per_s: Floats) -> Network: ...

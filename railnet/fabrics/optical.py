@@ -13,7 +13,7 @@ from railnet.fabrics.fabric import Fabric, railed_cluster
 from railnet.fabrics.spec import FabricSpec
 from railnet.fabrics.wiring import Wiring
 from routing.network import DirectNetwork
-from traffic.arrays import Floats, Ints, renumber, runs
+from traffic.arrays import Bools, Floats, Ints, renumber, runs
 from traffic.cluster import Cluster
 from traffic.errors import InputError
 from traffic.matrix import TrafficMatrix
@@ -45,7 +45,7 @@ class OpticalFabric(Fabric):
         """Sets of GPUs that circuits stay within. Each has one circuit switch for each NIC port."""
         return 1 if self.spec.join_rails else min(self.cluster.rails, self.cluster.gpus)
 
-    def wiring(self) -> Wiring:
+    def _wire(self) -> Wiring:
         ports, gpus = self.peer.shape
         gpu, switches = np.arange(gpus), self.pools * ports
         return Wiring(
@@ -113,8 +113,8 @@ def build_optical(
 def choose_circuits(cluster: Cluster, ports: int, traffic: TrafficMatrix | None, *, join_rails: bool) -> Ints:
     """Set one port at a time to a greedy matching of the pairs that most need another circuit.
 
-    Ties go to the shorter stride, which does not depend on where a pair sits: shifted traffic gets shifted
-    circuits. Without traffic, strides grow geometrically, which keeps any two GPUs few hops apart.
+    Without traffic, strides grow geometrically, which keeps any two GPUs few hops apart. Ties go to those
+    strides and then to the shortest, wherever a pair sits, so that regular traffic gets regular circuits.
     """
     gpus, gpu = cluster.gpus, np.arange(cluster.gpus)
     rail = gpu % cluster.rails
@@ -123,27 +123,28 @@ def choose_circuits(cluster: Cluster, ports: int, traffic: TrafficMatrix | None,
     if demand is None or not demand.count:
         return default
 
-    # The default circuits join in with next to no weight: they win ties, and serve GPUs that are idle.
-    faint = Pairs(np.tile(gpu, ports), default.ravel(), np.full(default.size, demand.bytes.max() * 1e-12))
-    wishes = coalesce([demand, _select(faint, faint.src != faint.dst)], gpus)
+    # Idle GPUs keep the default circuits among themselves.
+    idle = np.bincount(np.concatenate([demand.src, demand.dst]), minlength=gpus) == 0
+    faint = Pairs(np.tile(gpu, ports), default.ravel(), np.full(default.size, demand.bytes.min()))
+    kept = idle[faint.src] & idle[faint.dst] & (faint.src != faint.dst)
+    wishes = coalesce([demand, _select(faint, kept)], gpus)
+    # Single precision, so that rounding in sums does not break ties.
+    size = (wishes.bytes / wishes.bytes.max()).astype(np.float32)
     is_default = (default[:, wishes.src] == wishes.dst).any(axis=0)
     tie = (wishes.dst - wishes.src) % gpus + gpus * ~is_default
     # A pair with no circuit is forwarded, which costs several links' worth.
     forwarding = max(2.0, float(np.log2(cluster.domains)) ** 2)
     circuits, peer = np.zeros(wishes.count), np.empty_like(default)
     for port in range(ports):
-        need = (
-            wishes.bytes / wishes.bytes.max() * np.where(circuits > 0, 1 / circuits.clip(min=1), forwarding)
-        )
-        # Single precision, so that rounding in sums does not break ties.
-        peer[port] = _match(wishes, np.lexsort((tie, -need.astype(np.float32))), rail)
+        need = size * np.where(circuits > 0, 1 / circuits.clip(min=1), forwarding)
+        peer[port] = _match(wishes, np.lexsort((tie, -size, -need)), rail)
         circuits += peer[port, wishes.src] == wishes.dst
     if not _rails_connected(peer, cluster.rails):
         peer[-1] = default[0]
     return peer
 
 
-def _select(pairs: Pairs, keep: Any) -> Pairs:
+def _select(pairs: Pairs, keep: Bools) -> Pairs:
     return Pairs(pairs.src[keep], pairs.dst[keep], pairs.bytes[keep])
 
 

@@ -1,6 +1,6 @@
 """Rail-only, rail-optimized and fat-tree fabrics: one family, laid out from one sizing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -58,7 +58,7 @@ class SwitchedFabric(Fabric):
         """As built, with whole cables. With a thin spine, that between rails."""
         return self.full_uplinks / self.sizing.built_uplinks if self.full_uplinks else 1.0
 
-    def wiring(self) -> Wiring:
+    def _wire(self) -> Wiring:
         gpus, planes, tiers = self.cluster.gpus, self.spec.planes, self.sizing.tiers
         counts = [int(tier.switches.sum()) for tier in tiers]
         first = (gpus + planes * (np.cumsum(counts) - counts)).tolist()
@@ -141,7 +141,7 @@ def _stripe(below: Tier, above: Tier) -> tuple[Ints, Ints]:
 def build_switched(spec: FabricSpec, gpus: int, accelerator: Accelerator) -> SwitchedFabric:
     cluster = railed_cluster(spec, gpus, accelerator)
     sizing = size_plane(spec, cluster, accelerator.nic_bytes_per_s)
-    return SwitchedFabric(
+    fabric = SwitchedFabric(
         spec=spec,
         accelerator=accelerator,
         cluster=cluster,
@@ -149,6 +149,16 @@ def build_switched(spec: FabricSpec, gpus: int, accelerator: Accelerator) -> Swi
         sizing=sizing,
         warnings=tuple(_warnings(spec, sizing, to_gbps(accelerator.nic_bytes_per_s))),
     )
+    if spec.cross_rail_gbps:
+        clos = build_switched(replace(spec, kind="rail-optimized", cross_rail_gbps=0.0), gpus, accelerator)
+        if fabric.switches > clos.switches:
+            note = (
+                f"With its thin spine this fabric has {fabric.switches:,} switches, and a full Clos only "
+                f"{clos.switches:,}: complete rails have too few ports to spare. Try a larger radix, or "
+                "rail-optimized with oversubscription."
+            )
+            return replace(fabric, warnings=(*fabric.warnings, note))
+    return fabric
 
 
 def _warnings(spec: FabricSpec, sizing: Sizing, nic_gbps: float) -> list[str]:

@@ -16,7 +16,7 @@ from traffic.arrays import Bools, Floats, Ints
 from traffic.cluster import Cluster, check_gpus, divisors
 from traffic.errors import InputError
 from traffic.files.text import quoted
-from traffic.units import from_gbps
+from traffic.units import MAX_GPUS, from_gbps
 from trainsim.accelerator import Accelerator
 
 CUBE_SIDE = 4  # a TPU v4 rack is a 4x4x4 cube, and links that leave it pass an optical circuit switch
@@ -50,7 +50,7 @@ class TorusFabric(Fabric):
 
     @property
     def in_cubes(self) -> bool:
-        return len(self.shape) == 3 and all(side % CUBE_SIDE == 0 for side in self.shape)
+        return _in_cubes(self.shape)
 
     @property
     def ocs_ports(self) -> int:
@@ -91,7 +91,7 @@ class TorusFabric(Fabric):
         first, _, axes = self._cables()
         return np.asarray(self.coordinates()[axes, first] % CUBE_SIDE == CUBE_SIDE - 1)
 
-    def wiring(self) -> Wiring:
+    def _wire(self) -> Wiring:
         first, second, _ = self._cables()
         gpus = self.cluster.gpus
         return Wiring(
@@ -172,6 +172,10 @@ class TorusFabric(Fabric):
         }
 
 
+def _in_cubes(shape: Shape) -> bool:
+    return len(shape) == 3 and all(side % CUBE_SIDE == 0 for side in shape)
+
+
 def _text(shape: Shape) -> str:
     return "x".join(map(str, shape))
 
@@ -190,7 +194,7 @@ def _boxes(chips: int) -> list[Shape]:
 def _slice(cores: int) -> Shape | None:
     """The shape of TPU slice v4-N, which counts two cores a chip."""
     boxes = _boxes(cores // 2) if cores % 2 == 0 and 2 <= cores <= 2 * POD_CHIPS else []
-    legal = (box for box in boxes if max(box) <= CUBE_SIDE or all(side % CUBE_SIDE == 0 for side in box))
+    legal = (box for box in boxes if max(box) <= CUBE_SIDE or _in_cubes(box))
     return next(legal, None)
 
 
@@ -214,10 +218,11 @@ def parse_shape(text: str) -> Shape:
     return tuple(int(side) for side in spelling[:100].split("x"))
 
 
-def _nearest_twistable(chips: int, axes: int) -> Shape:
-    patterns = ((1, 2),) if axes == 2 else ((1, 1, 2), (1, 2, 2))
-    shapes = (tuple(k * side for side in pattern) for k in range(2, 725) for pattern in patterns)
-    return min(shapes, key=lambda shape: abs(math.prod(shape) - chips))
+def _twistable(axes: int, step: int = 1) -> list[Shape]:
+    """Twisted shapes whose short side is a multiple of `step`, largest first so that ties round up."""
+    patterns = ((1, 2),) if axes == 2 else ((1, 2, 2), (1, 1, 2))
+    shapes = (tuple(k * side for side in pattern) for k in range(724, 1, -step) for pattern in patterns)
+    return [shape for shape in shapes if math.prod(shape) <= MAX_GPUS]
 
 
 def _shape(spec: FabricSpec, gpus: int | None) -> Shape:
@@ -228,7 +233,7 @@ def _shape(spec: FabricSpec, gpus: int | None) -> Shape:
         raise InputError(f"a {spec.kind} needs a size. Give shape, such as 4x4x8, or gpus.")
     else:
         check_gpus(gpus)
-        shape = _nearest_twistable(gpus, 3) if twisted else _boxes(gpus)[0]
+        shape = min(_twistable(3) if twisted else _boxes(gpus), key=lambda box: abs(math.prod(box) - gpus))
         if math.prod(shape) != gpus:
             raise InputError(
                 f"gpus is {gpus:,}, but a twisted torus is k x k x 2k or k x 2k x 2k. The nearest that can "
@@ -241,9 +246,11 @@ def _shape(spec: FabricSpec, gpus: int | None) -> Shape:
             f"gpus is {gpus:,}, but shape {_text(shape)} holds {chips:,} chips. Leave one of them out."
         )
     if twisted and (min(shape) < 2 or set(shape) != {min(shape), 2 * min(shape)}):
+        options = _twistable(len(shape), CUBE_SIDE if _in_cubes(shape) else 1)
+        nearest = min(options, key=lambda option: math.dist(option, sorted(shape)))
         raise InputError(
             f"shape is {_text(shape)}, but a twisted torus is k x k x 2k, k x 2k x 2k or k x 2k, with k at "
-            f"least 2. The nearest that can be built is {_text(_nearest_twistable(chips, len(shape)))}."
+            f"least 2. The nearest that can be built is {_text(nearest)}."
         )
     return shape
 

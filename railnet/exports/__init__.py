@@ -1,0 +1,65 @@
+"""A fabric in the formats of other tools. Each file is written whole or not at all."""
+
+from pathlib import Path
+
+from railnet.bill import cabling
+from railnet.catalog import Prices
+from railnet.exports.simai import simai_topology
+from railnet.exports.slurm import slurm_blocks, slurm_tree
+from railnet.fabrics import Fabric
+from traffic.errors import InputError, choose
+from traffic.output import check_writable, whole_file, write_csv, write_text
+from traffic.units import to_gbps
+
+__all__ = ["FORMATS", "export"]
+
+FORMATS = ("graphml", "cables", "slurm", "slurm-tree", "slurm-block", "simai")
+CABLE_COLUMNS = ("cable", "a_device", "a_port", "b_device", "b_port", "gbps", "length_m", "medium")
+GRAPHML_VERSION = 1
+MAX_GRAPHML_LINKS = 500_000  # networkx holds the graph and its XML at once: about 3 kB a link
+
+
+def export(fabric: Fabric, format: str, path: str | Path, prices: Prices) -> tuple[str, ...]:
+    """Write the file and return warnings. The prices decide the media of a cable plan."""
+    format = choose("export format", format, FORMATS)
+    check_writable(path)
+    if format == "slurm":
+        format = "slurm-block" if fabric.cluster.hb_size > fabric.cluster.host_size else "slurm-tree"
+    if format == "graphml":
+        _write_graphml(fabric, path)
+        return ()
+    if format == "cables":
+        _write_cables(fabric, path, prices)
+        return ()
+    writers = {"simai": simai_topology, "slurm-tree": slurm_tree, "slurm-block": slurm_blocks}
+    text, warnings = writers[format](fabric)
+    write_text(path, text)
+    return warnings
+
+
+def _write_graphml(fabric: Fabric, path: str | Path) -> None:
+    if fabric.links > MAX_GRAPHML_LINKS:
+        raise InputError(
+            f"this fabric has {fabric.links:,} links, but GraphML is written for at most "
+            f"{MAX_GRAPHML_LINKS:,}. Export cables instead."
+        )
+    import networkx as nx
+
+    graph = fabric.to_networkx()
+    graph.graph.update(fabric=fabric.spec.kind, gpus=fabric.cluster.gpus, format_version=GRAPHML_VERSION)
+    with whole_file(path) as temporary, temporary.open("wb") as file:
+        nx.write_graphml(graph, file, named_key_ids=True)
+
+
+def _write_cables(fabric: Fabric, path: str | Path, prices: Prices) -> None:
+    laid = cabling(fabric, prices)
+    wiring = laid.wiring
+    names, gbps = wiring.device_names, f"{to_gbps(wiring.cable_bytes_per_s):.10g}"
+    media = [f"{optic.medium} ({optic.name})" for optic in laid.optics]
+    # Iterating over the arrays keeps memory flat, where lists would take a gigabyte at a million GPUs.
+    columns = (wiring.cable_a, wiring.cable_b, *wiring.cable_ports, laid.length_m, laid.cable_optic)
+    rows = (
+        (f"c{cable}", names[a], int(a_port), names[b], int(b_port), gbps, int(length_m), media[optic])
+        for cable, (a, b, a_port, b_port, length_m, optic) in enumerate(zip(*columns, strict=True))
+    )
+    write_csv(path, CABLE_COLUMNS, rows)

@@ -1,0 +1,50 @@
+"""The topology text of SimAI's ns-3 back end."""
+
+import re
+
+import numpy as np
+
+from railnet.fabrics import Fabric, SwitchedFabric
+from traffic.errors import InputError
+from traffic.units import to_gbps
+
+_GPU_TYPES = ("A100", "A800", "H100", "H800")
+# SimAI's own defaults.
+_HB_DELAY, _LINK_DELAY = "0.000025ms", "0.0005ms"
+
+
+def _rate(bytes_per_s: float) -> str:
+    return f"{np.format_float_positional(to_gbps(bytes_per_s), precision=6, trim='-')}Gbps"
+
+
+def simai_topology(fabric: Fabric) -> tuple[str, tuple[str, ...]]:
+    """Nodes are the GPUs, one NVSwitch for each domain, and then the switches from the leaves up."""
+    if not isinstance(fabric, SwitchedFabric):
+        raise InputError(
+            f"the fabric is {fabric.spec.kind}, but SimAI forwards only through packet switches. "
+            "Export graphml or cables instead."
+        )
+    cluster, wiring = fabric.cluster, fabric.wiring()
+    gpus, domains = cluster.gpus, cluster.domains
+    nodes = wiring.devices + domains
+    a, b = (end + domains * (end >= gpus) for end in (wiring.cable_a, wiring.cable_b))
+    # SimAI keeps one interface for each neighbour, so parallel cables must become one faster link.
+    pairs, cables = np.unique(a * nodes + b, return_counts=True)
+    rates = {count: _rate(count * wiring.cable_bytes_per_s) for count in np.unique(cables).tolist()}
+    hb_rate = _rate(fabric.accelerator.hb_bytes_per_s)
+    gpu_type = re.sub("[^A-Z0-9]", "", fabric.accelerator.name.upper().partition("-")[0]) or "none"
+    lines = [
+        f"{nodes} {cluster.hb_size} {domains} {wiring.devices - gpus} {gpus + len(pairs)} {gpu_type}",
+        " ".join(map(str, range(gpus, nodes))),
+        *(f"{gpu} {gpus + gpu // cluster.hb_size} {hb_rate} {_HB_DELAY} 0" for gpu in range(gpus)),
+        *(
+            f"{pair // nodes} {pair % nodes} {rates[count]} {_LINK_DELAY} 0"
+            for pair, count in zip(pairs.tolist(), cables.tolist(), strict=True)
+        ),
+    ]
+    warnings = []
+    if gpu_type not in _GPU_TYPES:
+        warnings.append(f"SimAI knows only {', '.join(_GPU_TYPES)}, and will read {gpu_type} as no type.")
+    if fabric.sizing.island_of_gpu.any():
+        warnings.append("Nothing joins the rails, so run SimAI with AS_PXN_ENABLE=1.")
+    return "\n".join(lines) + "\n", tuple(warnings)

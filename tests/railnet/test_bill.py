@@ -1,0 +1,174 @@
+"""Bills against published totals and parts lists; ownership against its own definition."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from railnet.bill import break_even, cabling, ownership, price
+from railnet.catalog import load_catalog
+from railnet.fabrics import KINDS, FabricSpec, build_fabric
+from traffic.errors import InputError
+
+CATALOG = load_catalog()
+PAPER, MARKET = CATALOG.prices("paper"), CATALOG.prices("market")
+
+
+def build(kind, gpus, hb_size=None, accelerator="h100", **options):
+    return build_fabric(
+        FabricSpec(kind=kind, **options), gpus, CATALOG.accelerator(accelerator, hb_size=hb_size)
+    )
+
+
+def quantity(bill, category, *places):
+    return sum(line.quantity for line in bill.lines if line.category == category and line.place in places)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "hb_size", "radix", "switches", "links", "cost_saved", "power_saved"),
+    [
+        (32_768, 256, 64, (2560, 1536), (98_304, 65_536), 0.3829, 0.375),
+        (32_768, 256, 128, (1280, 256), (98_304, 32_768), 0.7659, 0.75),
+        (32_768, 256, 256, (384, 128), (65_536, 32_768), 0.6206, 0.6),
+        (65_536, 256, 64, (5120, 3072), (196_608, 131_072), 0.3829, 0.375),
+        (65_536, 256, 128, (2560, 1536), (196_608, 131_072), 0.3829, 0.375),
+        (65_536, 256, 256, (1280, 256), (196_608, 65_536), 0.7659, 0.75),
+        (16_384, 8, 64, (1280, 768), (49_152, 32_768), 0.3829, 0.375),
+        (16_384, 8, 256, (192, 192), (32_768, 32_768), 0, 0),
+    ],
+)
+def test_the_rail_only_papers_bills(gpus, hb_size, radix, switches, links, cost_saved, power_saved):
+    fabrics = [build(kind, gpus, hb_size, radix=radix) for kind in ("clos", "rail-only")]
+    assert tuple(fabric.switches for fabric in fabrics) == switches
+    assert tuple(fabric.links for fabric in fabrics) == links
+    clos, rail_only = (price(fabric, PAPER) for fabric in fabrics)
+    assert 1 - rail_only.cost_usd / clos.cost_usd == pytest.approx(cost_saved, abs=1e-4)
+    assert 1 - rail_only.power_w / clos.power_w == pytest.approx(power_saved)
+
+
+def test_the_papers_totals():
+    bills = [price(build(kind, 32_768, 256), PAPER) for kind in ("clos", "rail-only")]
+    assert [(bill.cost_usd, bill.power_w) for bill in bills] == [
+        (152_829_952, 4_718_592),
+        (94_306_304, 2_949_120),
+    ]
+
+
+def test_the_parts_list_of_nvidias_127_host_pod():
+    bill = price(build("clos", 1016), MARKET)
+    assert quantity(bill, "switches", "leaf", "spine") == bill.rack_units == 48
+    assert quantity(bill, "cables", "nic-leaf", "leaf-spine") == 2040
+    assert quantity(bill, "optics", "leaf", "spine") == 1536
+    assert quantity(bill, "optics", "nic") == 508
+    assert quantity(bill, "nics", "nic") == 1016
+    assert quantity(bill, "optics", "spare") == 41  # 2% of 2,044, rounded up
+    assert bill.power_w == 48 * 747 + 2044 * 15 + 1016 * 25
+
+
+def test_rails_lengthen_host_links():
+    rails, tree = (price(build(kind, 4096), MARKET) for kind in ("clos", "fat-tree"))
+    assert dict(rails.mean_length_m)["nic-leaf"] > 3 * dict(tree.mean_length_m)["nic-leaf"]
+    assert (quantity(rails, "optics", "nic"), quantity(tree, "optics", "nic")) == (2048, 0)
+    assert rails.cost_usd > tree.cost_usd
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_cable_gets_the_cheapest_medium_that_reaches(kind):
+    fabric = build(kind, 65_536 if kind == "fat-tree" else 2048)
+    laid, bill = cabling(fabric, MARKET), price(fabric, MARKET)
+    assert (np.array([optic.reach_m for optic in laid.optics])[laid.cable_optic] >= laid.length_m).all()
+    if not fabric.ocs_ports:
+        for length_m, index in set(zip(laid.length_m.tolist(), laid.cable_optic.tolist(), strict=True)):
+            chosen = laid.optics[index]
+            rivals = (o for o in MARKET.optics.values() if o.gbps >= chosen.gbps and o.reach_m >= length_m)
+            assert chosen.link_usd == min(optic.link_usd for optic in rivals)
+    in_use = [line for line in bill.lines if line.place != "spare"]
+    assert sum(line.quantity for line in in_use if line.category == "cables") == fabric.links
+    # Only half-used twin-port modules separate the two.
+    linked_usd = sum(line.cost_usd for line in in_use if line.category in ("cables", "optics"))
+    assert laid.usd.sum() <= linked_usd <= 1.4 * laid.usd.sum()
+    assert all(line.source or line.assumed for line in bill.lines)
+    assert sum(bill.cost_by_category.values()) == pytest.approx(bill.cost_usd)
+
+
+def test_the_hall_is_compact_and_no_two_racks_share_a_place():
+    floor = cabling(build("clos", 131_072), MARKET).floor
+    x_m, y_m = floor.device_x_m[:131_072], floor.device_y_m[:131_072]
+    assert len(set(zip(x_m, y_m, strict=True))) == floor.racks == 4096
+    assert 0.5 < np.ptp(x_m) / np.ptp(y_m) < 2
+
+
+@pytest.mark.parametrize("name", CATALOG.accelerators)
+def test_every_accelerator_has_a_bill_on_every_kind(name):
+    for kind in KINDS:
+        for gpus in (16, 256):
+            assert price(build(kind, gpus, accelerator=name), MARKET).cost_usd > 0
+
+
+def test_spare_switches_cost_money_but_no_power():
+    for prices, each_usd in ((PAPER, 64 * 694), (MARKET, 36_000)):
+        bare, spared = (price(build("rail-only", 1024, spare_switches=count), prices) for count in (0, 8))
+        assert (spared.cost_usd - bare.cost_usd, spared.power_w) == (8 * each_usd, bare.power_w)
+
+
+def test_the_switch_model():
+    def first_line(**options):
+        return price(build("clos", 1024, **options), MARKET).lines[0]
+
+    assert first_line(radix=128).item.startswith("sn5600")
+    assert first_line(radix=128, switch="Tomahawk5").unit_usd == 37_500
+    assert not first_line().assumed
+    odd = price(build("clos", 1024, radix=56), MARKET)
+    assert (odd.lines[0].unit_usd, odd.lines[0].assumed) == (36_000 * 56 / 64, True)
+    assert "No switch in the catalog has 56 ports" in odd.warnings[0]
+    with pytest.raises(InputError, match="has 64 ports at 400"):
+        first_line(radix=128, switch="qm9700")
+    with pytest.raises(InputError, match="Did you mean 'qm9700'"):
+        first_line(switch="qm970")
+
+
+def test_optical_rails_are_priced_by_the_port():
+    bill = price(build("optical-rails", 8192, optical_ports=2), MARKET)
+    assert quantity(bill, "switches", "ocs") == quantity(bill, "optics", "nic") == 16_384
+    assert "would need 1,024 ports" in bill.warnings[0]
+
+
+def test_ownership_adds_gpus_network_and_electricity():
+    fabric = build("clos", 1016)
+    bill = price(fabric, MARKET)
+    owned = ownership(fabric, bill, MARKET, years=3)
+    kwh = (1016 * (700 + 400) + bill.power_w) / 1000 * 1.3 * 3 * 365.25 * 24
+    assert owned.total_usd == pytest.approx(1016 * 32_000 + bill.cost_usd + 0.1 * kwh)
+    assert owned.usd_per_million_tokens(2e6, goodput=0.5) == pytest.approx(
+        owned.total_usd / (3 * 365.25 * 86400)
+    )
+    with pytest.raises(InputError, match="years is 0"):
+        ownership(fabric, bill, MARKET, years=0)
+
+
+def designs(prices):
+    fabrics = [build(kind, 16_384) for kind in ("clos", "rail-only")]
+    return [(bill := price(fabric, prices), ownership(fabric, bill, prices)) for fabric in fabrics]
+
+
+def dearness(prices, slowdown):
+    """Rail-only's cost per token over the Clos's."""
+    (_, clos), (_, rail_only) = designs(prices)
+    return rail_only.usd_per_million_tokens(1 / (1 + slowdown)) / clos.usd_per_million_tokens(1)
+
+
+def test_at_each_break_even_price_tokens_cost_the_same():
+    found = break_even(*designs(PAPER), slowdown=0.03)
+    assert dearness(PAPER, 0.03) < 1 < dearness(PAPER, 0.1)
+    assert dearness(PAPER, found.slowdown) == pytest.approx(1)
+    h100 = PAPER.accelerators["h100"].model_copy(update={"usd": found.gpu_usd})
+    assert dearness(replace(PAPER, accelerators={"h100": h100}), 0.03) == pytest.approx(1)
+    for name, keys in (("network", ("port_usd", "transceiver_usd")), ("switches", ("port_usd",))):
+        scaled = {key: getattr(PAPER.rates, key) * found.price_factors[name] for key in keys}
+        assert dearness(replace(PAPER, rates=PAPER.rates.model_copy(update=scaled)), 0.03) == pytest.approx(1)
+
+
+def test_no_price_flips_a_saving_that_costs_no_time():
+    found = break_even(*designs(MARKET), slowdown=0.0)
+    assert found.gpu_usd is None
+    assert set(found.price_factors.values()) == {None}
