@@ -23,6 +23,10 @@ class Lowered:
     hb_steps: float = 0
     nic_steps: float = 0
 
+    @property
+    def all_parts(self) -> tuple[Part, ...]:
+        return (*self.domain_stage, *self.parts)
+
 
 def pairs(src: Ints, dst: Ints, size: Floats | float) -> Pairs:
     """Broadcast the three against each other, and leave out what does not move."""
@@ -36,7 +40,7 @@ def transposed(parts: tuple[Part, ...]) -> tuple[Part, ...]:
 
 
 def _overlaps(left: Ints, right: Ints) -> tuple[Ints, Ints, Ints, Floats]:
-    """Cut a buffer into left[row] and into right[row] slices: each (row, i, j) that overlap, and by what share."""
+    """Cut a buffer into left[row] and into right[row] slices: the (row, i, j) that overlap, and how much."""
     row, i = runs(left)
     first = i * right[row] // left[row]
     item, offset = runs(-(-(i + 1) * right[row] // left[row]) - first)

@@ -1,4 +1,4 @@
-"""All-reduce, all-gather and reduce-scatter on switched fabrics. An all-reduce is two passes, the others one."""
+"""All-reduce, all-gather and reduce-scatter. An all-reduce is two passes, the others one."""
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def hierarchical(op: str, pieces: Pieces) -> Lowered:
 def tree(op: str, pieces: Pieces) -> Lowered:
     """A ring in each domain, and two binary trees across domains that each sum half of every slice.
 
-    A leaf of one tree is an inner node of the other. Groups inside one domain build the trees on their members.
+    An inner node of one tree is a leaf of the other. Inside one domain, the nodes are the members.
     """
     local = pieces.most_domains == 1
     nodes = Pieces(pieces.members, 1, 1) if local else pieces

@@ -8,7 +8,7 @@ from traffic.collectives.reductions import passes
 
 
 def along_axes(op: str, members: Ints, shape: tuple[int, ...]) -> Lowered:
-    """Reduce along one axis after another. Equal parts of the buffer start on each, so all links work at once.
+    """Reduce along one axis after another. An equal part of the buffer starts on each, to fill all links.
 
     Groups that are not boxes of one shape are taken as a single ring, in rank order.
     """

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from routing.router import Routed, RouteOptions, cut_bound_s, route
-
 from routing.network import DirectNetwork, Network, derated
+from routing.router import Routed, RouteOptions, cut_bound_s, route
 from traffic.arrays import Ints
 from traffic.collectives import Collective
 from traffic.matrix import TrafficMatrix

@@ -13,9 +13,9 @@ BOUNDS = {
     "hb_efficiency": (0.05, 1.0),
     "nic_efficiency": (0.05, 1.0),
     "hb_step_s": (0.0, 1e-4),
-    "nic_step_s": (0.0, 1e-3),
+    "nic_step_s": (0.0, 1e-4),
     "in_switch_speedup": (1.0, 2.0),
-    "stage_exposure": (0.0, 1.0),
+    "fill_blocks": (0.0, 16.0),
 }
 
 
@@ -26,7 +26,7 @@ class CommunicationConstants:
     hb_step_s: float  # latency of one step of an algorithm inside a domain
     nic_step_s: float  # and of one between domains
     in_switch_speedup: float  # of an all-reduce's HB stage, over a ring, when the HB switch does the sums
-    stage_exposure: float  # share of the shorter stage, HB or NIC, that pipelining fails to hide
+    fill_blocks: float  # of a buffer's blocks, one a domain, those whose HB and NIC stages do not overlap
 
     def __post_init__(self) -> None:
         for name, (low, high) in BOUNDS.items():
@@ -46,7 +46,7 @@ class CommunicationConstants:
 
 # Nominal bandwidth and no latency: what closed forms assume.
 IDEAL = CommunicationConstants(
-    hb_efficiency=1, nic_efficiency=1, hb_step_s=0, nic_step_s=0, in_switch_speedup=1, stage_exposure=0
+    hb_efficiency=1, nic_efficiency=1, hb_step_s=0, nic_step_s=0, in_switch_speedup=1, fill_blocks=0
 )
 
 

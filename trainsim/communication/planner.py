@@ -76,7 +76,7 @@ class Planner:
         self.constants = constants or shipped_constants()
         self.gpu_of_rank = gpu_of_rank
         self.shape = shape
-        # A search meets hundreds of patterns: keep the few numbers of each, but the arrays of only the latest.
+        # A search meets hundreds of patterns: keep the numbers of each, but the arrays of only the latest.
         self._pieces = lru_cache(maxsize=4)(self._cut)
         self._lowered = lru_cache(maxsize=4)(self._lower)
         self._patterns: dict[tuple[Collective, float], Pattern] = {}
@@ -100,7 +100,7 @@ class Planner:
         plan = self.plan(collective)
         size = plan.passes * collective.bytes
         lowered = self._lowered(plan.pattern.unit)
-        parts = (replace(part, kind=collective.kind) for part in (*lowered.domain_stage, *lowered.parts))
+        parts = (replace(part, kind=collective.kind) for part in lowered.all_parts)
         return TrafficMatrix(self.cluster.gpus, tuple(part for part in parts if part.bytes_total)) * size
 
     def load(self, pattern: Pattern) -> TrafficMatrix:
@@ -177,8 +177,11 @@ class Planner:
             pieces = self._pieces(unit.groups)
             links = 1 if unit.op in POINT_TO_POINT else np.maximum(pieces.size - 1, 1)[pieces.piece_of]
             mesh_s = float((hb[:, pieces.gpu] / links).max()) * (size - 1) / hb_rate
-        # Each round of halving and doubling waits for the last.
-        exposure = 1.0 if unit.algorithm == "halving-doubling" else constants.stage_exposure
+        # Stages are pipelined over one block of the buffer for each domain, and cannot overlap while the
+        # pipeline fills. Halving and doubling has no pipeline: each round waits for the last.
+        exposure = min(1.0, constants.fill_blocks / self._pieces(unit.groups).most_domains)
+        if unit.algorithm == "halving-doubling":
+            exposure = 1.0
         return Pattern(
             unit=unit,
             stage_speedup=speedup,

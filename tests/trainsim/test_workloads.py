@@ -1,0 +1,154 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from railnet.catalog import load_catalog
+from railnet.fabrics import FabricSpec, build_fabric
+from routing.router import RouteOptions
+from tests.support import flat_network
+from traffic.errors import InputError
+from trainsim import llm
+from trainsim.communication import IDEAL, Communicator, iteration_matrix
+from trainsim.models import load_model
+from trainsim.nccl import check
+from trainsim.workloads import WORKLOADS, Dlrm, LlmInference, LlmTraining, NodeEmbedding, share
+
+H100 = load_catalog().accelerator("h100")
+LLAMA = load_model("llama3-70b")
+
+
+def communicator(gpus, policy="optimal", constants=IDEAL, **network):
+    options = RouteOptions(policy=policy)
+    return Communicator(
+        network=flat_network(gpus, **network), accelerator=H100, options=options, constants=constants
+    )
+
+
+def matrix(workload, **network):
+    timer = communicator(workload.gpus, **network)
+    return iteration_matrix(workload.phases(timer.network.cluster), timer.planner)
+
+
+def training(gpus):
+    options = llm.JobOptions(model=load_model("llama3-8b"), gpus=gpus, tp=8, global_batch=16)
+    return LlmTraining(job=llm.resolve(options, H100))
+
+
+def test_every_workload_follows_the_protocol():
+    jobs = [training(32), Dlrm(gpus=32), NodeEmbedding(gpus=32), LlmInference(gpus=32, model=LLAMA)]
+    assert [type(job) for job in jobs] == list(WORKLOADS.values())
+    timer = communicator(32, constants=None)
+    for job in jobs:
+        estimate = job.estimate(timer)
+        assert estimate.phases == job.phases(timer.network.cluster)
+        assert min(estimate.breakdown_s.values()) >= 0
+        assert estimate.fits
+        assert (
+            job.estimate(communicator(32, constants=None, hb_gbps=36, nic_gbps=0.4)).iteration_s
+            > estimate.iteration_s
+        )
+
+
+def test_dlrm_bytes_a_pair():
+    sent = matrix(Dlrm(gpus=16, tables=32, embedding_dim=64, local_batch=100, lookups=3))
+    np.testing.assert_allclose(sent.only("embedding").pairs().bytes, 2 * 1600 * 32 * 64 * 4 / 16**2)
+    np.testing.assert_allclose(sent.only("indices").pairs().bytes, 100 * 2 * 3 * 8)
+
+
+def test_dlrm_loses_on_rail_only_only_if_hops_cannot_overlap():
+    def slowdown(policy):
+        rails, clos = (Dlrm(gpus=128).estimate(communicator(128, policy, spine=on)) for on in (False, True))
+        return rails.breakdown_s["all-to-all"] / clos.breakdown_s["all-to-all"] - 1
+
+    assert slowdown("optimal") == pytest.approx(0, abs=1e-3)
+    assert slowdown("two-phase") == pytest.approx(16 * 7 / (8 * 15 * 9))
+
+
+def test_node_embedding_bytes_of_the_papers_cluster():
+    sent = matrix(NodeEmbedding(gpus=40))
+    assert sent.bytes_by_kind == pytest.approx({"inner": 17.92e12, "outer": 2.56e12})
+    assert sent.statistics(8).bytes_by_place["cross_rail"] == 0
+
+
+@pytest.mark.parametrize(("gpus", "rotations"), [(40, 1), (16, 3), (8, 2), (6, 1), (12, 1), (9, 1)])
+def test_each_block_is_trained_once_a_rotation(gpus, rotations):
+    timer = communicator(gpus)
+    phases = NodeEmbedding(gpus=gpus, rotations=rotations).phases(timer.network.cluster)
+    moves = {phase.collective.kind: timer.matrix(phase.collective).pairs() for phase in phases}
+    inner = next((phase.collective.groups.size for phase in phases if phase.collective.kind == "inner"), 1)
+    shard_on, trained, shifts = np.arange(gpus), Counter(), Counter()
+    for step in range(1, rotations * gpus + 1):
+        trained.update(enumerate(shard_on.tolist()))
+        ring = "inner" if step % inner else "outer"
+        if ring in moves:
+            shard_on[moves[ring].dst] = shard_on[moves[ring].src]
+            shifts[ring] += 1
+    assert len(trained) == gpus**2
+    assert set(trained.values()) == {rotations}
+    assert shifts == {phase.collective.kind: phase.count for phase in phases}
+
+
+def test_kv_cache_sizes():
+    assert LlmInference(gpus=16, model=LLAMA).cache_bytes(1) == 327_680
+    assert LlmInference(gpus=16, model=load_model("llama3-405b")).cache_bytes(1) == 516_096
+    assert LlmInference(gpus=16, model=load_model("deepseek-v3")).cache_bytes(1) == 61 * 576 * 2
+
+
+def test_equal_tp_sends_caches_along_rails():
+    job = LlmInference(gpus=16, model=LLAMA, decode_batch=1)
+    np.testing.assert_allclose(matrix(job).only("kv").to_numpy(), 167_772_160 * np.eye(16, k=8))
+    assert check(job.phases(flat_network(16).cluster), flat_network(16)).runs
+
+
+@pytest.mark.parametrize(("prefill_tp", "decode_tp"), [(4, 8), (8, 2), (16, 8), (8, 16)])
+def test_unequal_tp_crosses_rails_and_delivers_every_head(prefill_tp, decode_tp):
+    width = max(8, prefill_tp, decode_tp)
+    job = LlmInference(
+        gpus=5 * width,
+        model=LLAMA,
+        prefill_tp=prefill_tp,
+        decode_tp=decode_tp,
+        prefill_domains=2,
+        decode_domains=3,
+    )
+    caches = matrix(job).only("kv")
+    sent = caches.to_numpy()
+    np.testing.assert_allclose(sent.sum(axis=0)[2 * width :], 32 * job.cache_bytes(4096) / min(8, decode_tp))
+    for src, dst in np.argwhere(sent):
+        assert src < 2 * width <= dst
+        coarse = min(prefill_tp, decode_tp, 8)
+        assert src % prefill_tp * coarse // prefill_tp == dst % decode_tp * coarse // decode_tp
+    assert caches.statistics(8).bytes_by_place["cross_rail"] > 0
+    assert not check(job.phases(flat_network(job.gpus).cluster), flat_network(job.gpus)).runs
+
+
+def test_warnings_and_bad_input():
+    estimate = LlmInference(gpus=24, model=load_model("llama3-405b")).estimate(communicator(24))
+    assert not estimate.fits
+    assert any("8 GPUs are idle" in warning for warning in estimate.warnings)
+    for build in (
+        lambda: Dlrm(gpus=8, tables=0),
+        lambda: NodeEmbedding(gpus=0),
+        lambda: LlmInference(gpus=16, model=LLAMA, decode_tp=3),
+        lambda: matrix(LlmInference(gpus=8, model=LLAMA)),
+    ):
+        with pytest.raises(InputError):
+            build()
+
+
+def shared_cluster(jobs, oversubscription, **placement):
+    spec = FabricSpec(kind="fat-tree", radix=64, oversubscription=oversubscription)
+    timer = Communicator(network=build_fabric(spec, 256, H100).network(), accelerator=H100, constants=IDEAL)
+    return share(jobs, timer, **placement)
+
+
+def test_jobs_slow_each_other_only_on_shared_uplinks():
+    jobs = [Dlrm(gpus=64)] * 3 + [training(32), Dlrm(gpus=8)]
+    for tenant in shared_cluster(jobs, 1, fragmented=True):
+        assert tenant.slowdown == pytest.approx(0, abs=2e-3)
+    scattered = shared_cluster(jobs, 7, fragmented=True)
+    assert min(tenant.slowdown for tenant in scattered[:3]) > 0.1
+    assert scattered[-1].slowdown == pytest.approx(0, abs=2e-3)
+    for tenant in scattered:
+        assert set(tenant.matrix.pairs().src) == set(tenant.gpu_of_rank)
