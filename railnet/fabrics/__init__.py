@@ -44,7 +44,7 @@ def build_fabric(
     cluster = fabric.cluster
     if accelerator.hb_topology == "torus" and spec.kind not in TORUS_KINDS:
         warnings.append(
-            f"{accelerator.name} chips form a torus, but a {spec.kind} fabric takes each domain for one switch."
+            f"{accelerator.name} chips form a torus, but a {spec.kind} fabric takes a domain for a switch."
         )
     if cluster.empty_slots and cluster.domains > 1:
         warnings.append(

@@ -14,11 +14,14 @@ from railnet.fabrics.wiring import Wiring
 from routing.network import Network
 from traffic.arrays import Floats
 from traffic.cluster import Cluster
+from traffic.errors import InputError
 from traffic.units import to_gbps
 from trainsim.accelerator import Accelerator
 
 if TYPE_CHECKING:
     import networkx as nx
+
+MAX_LINKS = 20_000_000  # about 2 GB, with the floor plan
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -68,6 +71,11 @@ class Fabric(ABC):
 
     def wiring(self) -> Wiring:
         """Every device and cable, built once."""
+        if self.links > MAX_LINKS:
+            raise InputError(
+                f"this fabric has {self.links:,} links, but at most {MAX_LINKS:,} are laid out. "
+                "Use fewer planes or optical ports, or a larger radix."
+            )
         return self._wiring
 
     @abstractmethod

@@ -247,7 +247,7 @@ def _shape(spec: FabricSpec, gpus: int | None) -> Shape:
         )
     if twisted and (min(shape) < 2 or set(shape) != {min(shape), 2 * min(shape)}):
         options = _twistable(len(shape), CUBE_SIDE if _in_cubes(shape) else 1)
-        nearest = min(options, key=lambda option: math.dist(option, sorted(shape)))
+        nearest = min(options, key=lambda option: np.abs(np.sort(shape) - option).sum())
         raise InputError(
             f"shape is {_text(shape)}, but a twisted torus is k x k x 2k, k x 2k x 2k or k x 2k, with k at "
             f"least 2. The nearest that can be built is {_text(nearest)}."

@@ -293,6 +293,13 @@ def test_what_cannot_be_built_is_refused(kind, gpus, options, message):
         build(kind, gpus, **options)
 
 
+def test_a_fabric_too_large_to_lay_out_still_has_counts():
+    fabric = build("clos", 2**20, planes=8)
+    assert fabric.links == 8 * 4 * 2**20
+    with pytest.raises(InputError, match="at most 20,000,000"):
+        fabric.network()
+
+
 def test_failures_zero_what_the_graph_says_they_touch():
     fabric = build("clos", 96, 4, radix=8, planes=2)
     graph = fabric.to_networkx()
