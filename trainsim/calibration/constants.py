@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -23,7 +23,8 @@ class Constant:
     spread: float
     bounds: list[float]
     per: str = ""
-    owners: list[str] | None = None
+    owners: list[str] = field(default_factory=list)
+    scaled: dict[str, float] = field(default_factory=dict)
 
 
 def _read(name: str) -> dict[str, Any]:
@@ -55,7 +56,11 @@ def priors() -> dict[str, float]:
 
 @cache
 def shipped() -> Mapping[str, float]:
-    return {**priors(), **shipped_fit()["values"]}
+    table = {**priors(), **shipped_fit()["values"]}
+    for name, constant in definitions().items():
+        for owner, factor in constant.scaled.items():
+            table[f"{name}.{owner}"] = factor * table[f"{name}.{constant.owners[0]}"]
+    return table
 
 
 def check_overrides(overrides: Overrides) -> dict[str, float]:
@@ -86,9 +91,7 @@ class Constants:
         self._accelerator = accelerator
         self.names: dict[str, str] = {}  # the flat name that each constant was found under
         for name, constant in definitions().items():
-            owned = (
-                f"{name}.{owner}" for owner in (*lineage.get(constant.per, ()), *(constant.owners or ()))
-            )
+            owned = (f"{name}.{owner}" for owner in (*lineage.get(constant.per, ()), *constant.owners))
             self.names[name] = next((flat for flat in owned if flat in table), name)
         self._values = {name: table[flat] for name, flat in self.names.items()}
 

@@ -80,6 +80,7 @@ class Work:
     narrow_products: list[tuple[Product, float]] = field(default_factory=list)  # those in the job's dtype
     flash_flops: float = 0
     pointwise_bytes: float = 0
+    score_bytes: float = 0  # moved by the softmax and the dropout of unfused attention
     kernels: float = 0
     exchanges: Counter[Exchange] = field(default_factory=Counter)
 
@@ -94,6 +95,7 @@ class Block:
     remade_bytes: float = 0  # alive only during this block's own backward pass
     parameters: float = 0  # on the dense grid
     expert_parameters: float = 0
+    experts: float = 0
     replicated_parameters: float = 0  # those of `parameters` whose gradients tensor ranks must also sum
 
 
@@ -234,6 +236,7 @@ class _Sizer:
             )
         for tensor in self.derivation.masks:
             self.keep(tensor, self.elements(tensor))
+        self.result.experts = self.local["own"] if self.result.expert_parameters else 0
         return self.result
 
     def elements(self, tensor: Tensor) -> float:
@@ -265,13 +268,17 @@ class _Sizer:
         if kernel.product is None:
             moved_bytes = 0 if fused else sum(map(self.bytes, kernel.touched))
             for work, times in runs:
-                work.pointwise_bytes += times * moved_bytes
+                work.score_bytes += times * moved_bytes * in_core
+                work.pointwise_bytes += times * moved_bytes * (not in_core)
                 work.kernels += 0 if fused else times
             return
         narrow = self.shape.eight_bit and _is_linear(kernel)
         product = sized_product(kernel.product, self.local, 1 if narrow else ACTIVATION_BYTES)
         useful_flops = product.flops * (self.unmasked if in_core else 1)
         self.result.useful_flops += useful_flops
+        # Each expert has a product of its own.
+        parts = self.local["own"] if "own" in kernel.step.dims else 1
+        product = Product(product.outputs / parts, product.inner, product.moved_bytes / parts)
         for work, times in runs:
             if fused:
                 work.flash_flops += (
@@ -279,7 +286,7 @@ class _Sizer:
                 )
                 work.kernels += times / 2
                 continue
-            (work.narrow_products if narrow else work.products).append((product, times))
+            (work.narrow_products if narrow else work.products).append((product, times * parts))
             work.kernels += times
             if narrow and kernel.during is not Pass.WEIGHT_GRADIENT:
                 # Quantising reads the 16-bit operand, and writes it and its transpose in 8 bits.

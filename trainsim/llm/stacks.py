@@ -15,6 +15,7 @@ class Stack:
     name: str
     kin: str = ""
     flash_attention: bool = True
+    portable_attention: bool = False
     overlap_tp: bool = False
     overlap_tp_backward: bool = False
     overlap_dp: bool = False

@@ -22,6 +22,10 @@ from trainsim.llm.schedule import Load, length
 from trainsim.llm.stages import Contents, Weights, stage_runs, stage_weights
 from trainsim.mesh.rules import Pass
 
+# Bytes moved to add one 16-bit gradient to its buffer, by the buffer's width. Into 32 bits it is also cast
+# (2 + 4) and cleared (2).
+_ACCUMULATION_BYTES = {2: 3 * 2, 4: 3 * 4 + 8}
+
 
 class Spent(NamedTuple):
     """Seconds of one pass of one micro-batch, by cause."""
@@ -82,6 +86,9 @@ class Timer:
         self._constants = constants = Constants(accelerator, (job.stack.name, job.stack.kin), overrides)
         self._narrow = constants.roofline(job.dtype)
         self._wide = constants.roofline("fp16" if job.dtype == "fp16" else "bf16")
+        self._flash_flops_per_s = self._wide.flops_per_s * constants["attention_efficiency"]
+        if job.stack.portable_attention and "fp8" in accelerator.flops_per_s:  # Hopper or later
+            self._flash_flops_per_s *= constants["portable_attention"]
         # The expected largest of n normal deviates is about the root of 2 ln n.
         self._slowest = 1 + constants["jitter"] * math.sqrt(2 * math.log(job.gpus))
         self._messages: dict[tuple[Grid, Message], float] = {}
@@ -144,15 +151,15 @@ class Timer:
             products_s += sum(
                 times * self._narrow.product_s(product) for product, times in work.narrow_products
             )
-            flash_s = work.flash_flops / (wide.flops_per_s * constants["attention_efficiency"])
-            moved_bytes = work.pointwise_bytes * constants["pointwise_passes"]
-            idle_s = work.kernels * constants["kernel_s"]
+            flash_s = work.flash_flops / self._flash_flops_per_s
+            moved_bytes = work.pointwise_bytes * constants["pointwise_passes"] + work.score_bytes
+            idle_s = work.kernels * constants["kernel_s"] + sized.experts * constants["expert_s"]
             if during is not Pass.WEIGHT_GRADIENT:
                 idle_s += constants["routing_s"] if name == "experts" else 0
             elif not job.stack.fused_accumulation:
-                moved_bytes += (sized.parameters + sized.expert_parameters) * (
-                    2 + 2 * DTYPE_BYTES[job.grad_dtype]
-                )
+                moved_bytes += (sized.parameters + sized.expert_parameters) * _ACCUMULATION_BYTES[
+                    DTYPE_BYTES[job.grad_dtype]
+                ]
             total_s = scale * (products_s + flash_s + moved_bytes / wide.bytes_per_s) + idle_s
             result.append(_Kernels(total_s, products_s, flash_s))
         return result[0], result[1], result[2]

@@ -29,6 +29,8 @@ def sized_product(dims: tuple[Dims, Dims, Dims, Dims], local: Mapping[str, float
 
 
 def peak_flops_per_s(accelerator: Accelerator, dtype: str) -> float:
+    if dtype == "mxfp8" and dtype not in accelerator.flops_per_s and "fp8" in accelerator.flops_per_s:
+        dtype = "fp8"  # the same arithmetic, with a scale for each block
     if dtype not in accelerator.flops_per_s:
         raise InputError(
             f"dtype is {dtype}, but {accelerator.name} has no such arithmetic. "

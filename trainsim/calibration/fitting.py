@@ -1,0 +1,107 @@
+"""Fit the constants to measured runs: robust least squares on logarithms, held near what was believed before."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+
+import numpy as np
+
+from traffic.arrays import Floats
+from traffic.errors import InputError
+from trainsim.calibration.constants import Constants, Overrides, definition, priors, shipped
+from trainsim.calibration.validation import Case
+from trainsim.llm.stacks import stacks
+from trainsim.llm.timing import Timer
+
+LEAST_RUNS = 5  # a stack or an accelerator with fewer keeps the constants of its kin
+
+_NOISE = 0.03  # of a run's logarithmic time; errors beyond it count less than squared
+_GRADE_WEIGHT = {"B": 0.7, "C": 0.4}
+_STEP = 1e-3
+
+
+def fit_afresh(cases: Sequence[Case]) -> dict[str, float]:
+    """Every constant, from the priors alone."""
+    table = priors()
+    return _fit(cases, table, list(table), lambda values: _kin_centres(values, table))
+
+
+def recalibrate(cases: Sequence[Case], constants: Overrides | None = None) -> dict[str, float]:
+    """Overrides that fit a user's runs, held near the shipped constants or the given ones.
+
+    Only the efficiency of the runs' accelerators and the constants of their stacks move: a few runs cannot
+    tell the others apart. An accelerator or a stack with enough runs gets constants under its own name.
+    """
+    cases = [case for case in cases if case.run.measured_s]
+    if not cases:
+        raise InputError("no run has a measured time, so there is nothing to fit. Add an iteration_s column.")
+    table = {**shipped(), **(constants or {})}
+    own_runs: Counter[tuple[str, str]] = Counter()
+    for case in cases:
+        accelerator, stack = case.communicator.accelerator, case.job.stack
+        owner = {"accelerator": accelerator.name.lower(), "stack": stack.name}
+        for name, flat in Constants(accelerator, (stack.name, stack.kin), table).names.items():
+            if per := definition(name).per:
+                own_runs[f"{name}.{owner[per]}", flat] += 1
+    start = {own if count >= LEAST_RUNS else flat: table[flat] for (own, flat), count in own_runs.items()}
+    fitted = _fit(cases, table | start, list(start), lambda _: start)
+    return {**(constants or {}), **fitted}
+
+
+def _kin_centres(values: Mapping[str, float], prior: Mapping[str, float]) -> dict[str, float]:
+    """A stack's constant is drawn to its kin's, and any other to its prior."""
+    centres = {}
+    for name in values:
+        stem, _, owner = name.partition(".")
+        kin = stacks()[owner].kin if definition(name).per == "stack" else ""
+        centres[name] = values.get(f"{stem}.{kin}", prior[name])
+    return centres
+
+
+def _fit(
+    cases: Sequence[Case],
+    table: Mapping[str, float],
+    free: list[str],
+    centres: Callable[[Mapping[str, float]], Mapping[str, float]],
+) -> dict[str, float]:
+    from scipy.optimize import least_squares
+
+    measured = np.log([case.run.measured_s or np.nan for case in cases])
+    weights = np.array([_GRADE_WEIGHT.get(case.run.grade, 1.0) for case in cases])
+    spreads = np.array([definition(name).spread for name in free])
+    low, high = np.log([definition(name).bounds for name in free]).T
+    timers = [_timer(case, table, free) for case in cases]
+
+    def residuals(logs: Floats) -> Floats:
+        values = dict(zip(free, np.exp(logs).tolist(), strict=True))
+        errors = (np.log([time_s(values) for time_s in timers]) - measured) / _NOISE
+        softened = errors * np.sqrt(2 / (1 + np.sqrt(1 + errors**2)))  # its square is the pseudo-Huber loss
+        centre = centres(values)
+        return np.concatenate(
+            [weights * softened, (logs - np.log([centre[name] for name in free])) / spreads]
+        )
+
+    def jacobian(logs: Floats) -> Floats:
+        here = residuals(logs)
+        return np.stack(
+            [(residuals(logs + step) - here) / _STEP for step in _STEP * np.eye(len(logs))], axis=1
+        )
+
+    start = np.clip(np.log([table[name] for name in free]), low, high)
+    result = least_squares(residuals, start, jacobian, (low, high), x_scale=spreads, ftol=1e-4, max_nfev=25)
+    return {name: float(f"{value:.4g}") for name, value in zip(free, np.exp(result.x), strict=True)}
+
+
+def _timer(case: Case, table: Mapping[str, float], free: list[str]) -> Callable[[Mapping[str, float]], float]:
+    """A run's time as a function of the free constants. It is worked out again only when its own change."""
+    job, accelerator = case.job, case.communicator.accelerator
+    found = Constants(accelerator, (job.stack.name, job.stack.kin), table).names.values()
+    own = [name for name in found if name in free]
+    collective_s = cache(case.communicator.time_s)
+
+    @cache
+    def time_s(values: tuple[float, ...]) -> float:
+        overrides = {**table, **dict(zip(own, values, strict=True))}
+        return Timer(job, accelerator, collective_s, overrides).time(job).iteration_s
+
+    return lambda values: time_s(tuple(values[name] for name in own))

@@ -1,0 +1,147 @@
+"""Tables of measured training runs: the published ones in runs.csv, or a user's in the same columns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from traffic.errors import InputError
+from traffic.files.table import Row, read_table
+from trainsim.llm.options import JobOptions
+from trainsim.model import MAX_LAYERS, Experts, LatentAttention, Model
+
+PUBLISHED = Path(__file__).with_name("runs.csv")
+
+_REQUIRED = ("id", "gpus", "layers", "hidden", "heads", "vocab", "seq_len", "global_batch")
+_COUNTS = ("seq_len", "global_batch", "micro_batch", "tp", "cp", "ep", "etp", "pp", "dp", "vpp", "zero")
+_WORDS = ("stack", "dtype", "recompute", "schedule", "grad_dtype")
+_FLAGS = {
+    "sequence_parallel": "sequence_parallel",
+    "flash_attention": "flash_attention",
+    "ep_overlap": "overlap_ep",
+}
+_SHAPE = (
+    *("kv_heads", "head_dim", "ffn_hidden", "gated_mlp", "tied_embeddings"),
+    *("experts", "top_k", "expert_ffn_hidden", "shared_experts", "dense_layers"),
+    *("q_lora_rank", "kv_lora_rank", "rope_head_dim"),
+)
+_NOTES = ("source", "model", "iteration_s", "grade", "derived_from", "assumed", "published_in")
+COLUMNS = tuple(
+    dict.fromkeys(
+        (*_REQUIRED, "accelerator", "hb_size", "nic_gbps", *_SHAPE, *_COUNTS, *_WORDS, *_FLAGS, *_NOTES)
+    )
+)
+
+
+class Hardware(NamedTuple):
+    """A catalog entry by name, with overrides."""
+
+    accelerator: str
+    gpus: int
+    hb_size: int | None
+    nic_gbps: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """A prediction sees only `options` and `hardware`."""
+
+    options: JobOptions
+    hardware: Hardware
+    id: str
+    place: str  # the file and line
+    measured_s: float | None
+    source: str
+    grade: str  # model-labelled. A: time and layout are published; B: one field is inferred; C: several are
+
+
+def read_runs(path: str | Path | None = None) -> tuple[tuple[Run, ...], tuple[str, ...]]:
+    """The runs of a table, or the published ones; and warnings."""
+    table = read_table(PUBLISHED if path is None else path, COLUMNS)
+    if missing := [name for name in _REQUIRED if name not in table.columns]:
+        raise table.error(
+            table.first_line - 1,
+            f"there is no column {', '.join(missing)}, but a run needs {', '.join(_REQUIRED)}. Add it.",
+        )
+    runs = tuple(_run(row) for row in table.rows())
+    if not runs:
+        raise table.error(table.first_line, "the table has no runs. Add a row for each.")
+    unknown = [name for name in table.columns if name and name not in COLUMNS]
+    return runs, tuple(f"{table.path}: the column {name} is not known, and was ignored." for name in unknown)
+
+
+def _run(row: Row) -> Run:
+    for name in _REQUIRED:
+        if not row.text(name) or (name != "id" and row.integer(name) is None):
+            raise row.error(name, "every run needs one. Fill it in.")
+    measured_s = row.number("iteration_s")
+    if measured_s is not None and measured_s <= 0:
+        raise row.error("iteration_s", "a time is positive. Leave it empty if it was not measured.")
+    fields: dict[str, Any] = {name: row.integer(name) for name in _COUNTS}
+    fields |= {name: row.text(name) or None for name in _WORDS}
+    fields |= {option: row.flag(column) for column, option in _FLAGS.items()}
+    shape = {
+        name: row.flag(name) if name in ("gated_mlp", "tied_embeddings") else row.integer(name)
+        for name in (*_REQUIRED[1:], *_SHAPE)
+    }
+    for name, value in shape.items():
+        if value is not None and value < 0:
+            raise row.error(name, "a size is not negative. Correct it.")
+    sizes = {name: int(value or 0) for name, value in shape.items()}
+    try:
+        options = JobOptions(model=_model(sizes), gpus=sizes["gpus"], **fields)
+    except InputError as error:
+        raise row.table.error(row.line, str(error)) from None
+    return Run(
+        options=options,
+        hardware=Hardware(
+            row.text("accelerator") or "h100",
+            options.gpus,
+            row.integer("hb_size"),
+            row.number("nic_gbps") or None,  # 0 stands for a job inside one host
+        ),
+        id=row.text("id"),
+        place=f"{row.table.path}, line {row.line}",
+        measured_s=measured_s,
+        source=row.text("source"),
+        grade=row.text("grade").upper(),
+    )
+
+
+def _model(sizes: dict[str, int]) -> Model:
+    """An absent size is 0."""
+    hidden, heads = sizes["hidden"], sizes["heads"]
+    head_dim = sizes["head_dim"] or hidden // max(heads, 1)
+    ffn_hidden = sizes["ffn_hidden"] or 4 * hidden
+    experts = latent = None
+    if sizes["experts"]:
+        width = sizes["expert_ffn_hidden"] or ffn_hidden
+        experts = Experts(
+            count=sizes["experts"],
+            top_k=sizes["top_k"],
+            ffn_hidden=width,
+            layers=frozenset(range(sizes["dense_layers"], min(sizes["layers"], MAX_LAYERS))),
+            shared_ffn_hidden=sizes["shared_experts"] * width,
+        )
+    if sizes["kv_lora_rank"]:
+        latent = LatentAttention(
+            q_rank=sizes["q_lora_rank"],
+            kv_rank=sizes["kv_lora_rank"],
+            rope_head_dim=sizes["rope_head_dim"],
+            v_head_dim=head_dim,
+        )
+    return Model(
+        name="the model",
+        layers=sizes["layers"],
+        hidden=hidden,
+        heads=heads,
+        kv_heads=sizes["kv_heads"] or heads,
+        head_dim=head_dim,
+        ffn_hidden=ffn_hidden,
+        vocab=sizes["vocab"],
+        gated_mlp=bool(sizes["gated_mlp"]),
+        tied_embeddings=bool(sizes["tied_embeddings"]),
+        experts=experts,
+        latent=latent,
+        small_parameters_per_layer=2 * hidden,
+        small_parameters_outside_layers=hidden,
+    )
