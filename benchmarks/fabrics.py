@@ -8,7 +8,7 @@ from functools import partial
 from measure import timed
 
 from railnet.bill import price
-from railnet.catalog import load_catalog
+from railnet.catalogs import load_catalog
 from railnet.fabrics import SWITCHED_KINDS, FabricSpec, build_fabric
 
 GRAPH_GPUS = 32_768  # the graph of a million GPUs takes gigabytes

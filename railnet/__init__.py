@@ -1,1 +1,58 @@
-"""Design, price and time GPU cluster networks."""
+"""Design, price and time GPU cluster networks. `__all__` is the whole public API."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from railnet.api import (
+    calibrate,
+    catalog,
+    compare,
+    estimate,
+    fabric,
+    faults,
+    plan,
+    route,
+    size,
+    sweep,
+    traffic,
+    validate,
+    view,
+)
+from traffic.errors import InputError, NoAnswerError
+
+if TYPE_CHECKING:
+    from railnet.result import Result
+    from traffic.matrix import TrafficMatrix
+
+# These need NumPy, which `railnet --help` should not wait for.
+_LAZY = {"Result": "railnet.result", "TrafficMatrix": "traffic.matrix"}
+
+__all__ = [
+    "InputError",
+    "NoAnswerError",
+    "Result",
+    "TrafficMatrix",
+    "calibrate",
+    "catalog",
+    "compare",
+    "estimate",
+    "fabric",
+    "faults",
+    "plan",
+    "route",
+    "size",
+    "sweep",
+    "traffic",
+    "validate",
+    "view",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'railnet' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -25,3 +25,7 @@ class RouteOptions:
             raise InputError(
                 f"queue_pairs is {self.queue_pairs}, but it must be 0 (spraying) to {MAX_QUEUE_PAIRS}. Try 4."
             )
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"seed is {self.seed}, but it must be from 0 to {2**32 - 1:,}. Try 1.")
+        if not self.time_limit_s > 0:
+            raise InputError(f"time_limit is {self.time_limit_s}, but it must be above 0 seconds. Try 120.")

@@ -58,22 +58,25 @@ class Summary:
 
 
 def summarise(matrix: "TrafficMatrix", cluster: Cluster) -> Summary:
-    gpu = np.arange(matrix.gpus)
-    domain, rail = gpu // cluster.hb_size, gpu % cluster.rails
-    hb = bytes_within(matrix, domain)
-    rail_or_both, both = bytes_within(matrix, rail), bytes_within(matrix, domain * cluster.rails + rail)
-    total = matrix.bytes_total
-    places = {"hb": hb, "same_rail": rail_or_both - both, "cross_rail": total - hb - rail_or_both + both}
     pair_bytes, pair_counts = _histogram(matrix)
     return Summary(
         pairs_total=matrix.gpus * (matrix.gpus - 1),
-        bytes_total=total,
+        bytes_total=matrix.bytes_total,
         bytes_by_kind=matrix.bytes_by_kind,
-        # Differences of large sums leave rounding dust where the answer is zero.
-        bytes_by_place={place: size if size > 1e-13 * total else 0.0 for place, size in places.items()},
+        bytes_by_place=bytes_by_place(matrix, cluster),
         pair_bytes=pair_bytes,
         pair_counts=pair_counts,
     )
+
+
+def bytes_by_place(matrix: "TrafficMatrix", cluster: Cluster) -> dict[str, float]:
+    gpu, total = np.arange(matrix.gpus), matrix.bytes_total
+    domain, rail = gpu // cluster.hb_size, gpu % cluster.rails
+    hb = bytes_within(matrix, domain)
+    same_rail = bytes_within(matrix, rail) - bytes_within(matrix, domain * cluster.rails + rail)
+    places = {"hb": hb, "same_rail": same_rail, "cross_rail": total - hb - same_rail}
+    # Differences of large sums leave rounding dust where the answer is zero.
+    return {place: size if size > 1e-13 * total else 0.0 for place, size in places.items()}
 
 
 def bytes_within(matrix: "TrafficMatrix", label: Ints) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 
 from railnet.bill.lines import CATEGORIES, Bill
 from railnet.bill.media import accelerator_entry
-from railnet.catalog import Prices
+from railnet.catalogs import Prices
 from railnet.fabrics import Fabric
 from traffic.errors import InputError
 

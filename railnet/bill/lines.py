@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from railnet.bill.media import Cabling, cabling
-from railnet.catalog import Prices, PriceSet, Switch
-from railnet.catalog.entries import Entry
+from railnet.catalogs import Prices, PriceSet, Switch
+from railnet.catalogs.entries import Entry
 from railnet.fabrics import Fabric, OpticalFabric, SwitchedFabric, TorusFabric
 from traffic.errors import InputError, choose
 from traffic.units import to_gbps

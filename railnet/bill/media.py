@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from railnet.bill.floor import FloorPlan, floor_plan
-from railnet.catalog import AcceleratorEntry, Optic, Prices
+from railnet.catalogs import AcceleratorEntry, Optic, Prices
 from railnet.fabrics import Fabric, OpticalFabric, TorusFabric, Wiring
 from traffic.arrays import Floats, Ints
 from traffic.errors import InputError

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from railnet.bill import cabling
-from railnet.catalog import Prices
+from railnet.catalogs import Prices
 from railnet.exports.simai import simai_topology
 from railnet.exports.slurm import slurm_blocks, slurm_tree
 from railnet.fabrics import Fabric

@@ -1,7 +1,7 @@
 """What a user asks of a fabric, before it is sized."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 from traffic.errors import InputError, choose
@@ -85,14 +85,13 @@ class FabricSpec:
             if whole:
                 object.__setattr__(self, name, int(value))
 
+    def inapplicable(self) -> tuple[str, ...]:
+        """The fields that mean nothing to this kind."""
+        return tuple(name for name, kinds in _KINDS_OF_FIELD.items() if self.kind not in kinds)
+
     def unused(self) -> tuple[str, ...]:
-        """The fields that are set but mean nothing to this kind."""
-        return tuple(
-            field.name
-            for field in fields(self)
-            if self.kind not in _KINDS_OF_FIELD.get(field.name, KINDS)
-            and getattr(self, field.name) != field.default
-        )
+        """Those of them that are set."""
+        return tuple(name for name in self.inapplicable() if getattr(self, name) != getattr(FabricSpec, name))
 
     def without_unused(self) -> Self:
         return replace(self, **{name: getattr(FabricSpec, name) for name in self.unused()})

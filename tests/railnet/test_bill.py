@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from railnet.bill import break_even, cabling, ownership, price
-from railnet.catalog import load_catalog
+from railnet.catalogs import load_catalog
 from railnet.fabrics import KINDS, FabricSpec, build_fabric
 from traffic.errors import InputError
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from railnet.bill import price
-from railnet.catalog import load_catalog
+from railnet.catalogs import load_catalog
 from railnet.fabrics import FabricSpec, build_fabric
 from traffic.errors import InputError
 

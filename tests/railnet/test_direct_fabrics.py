@@ -4,7 +4,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from railnet.catalog import load_catalog
+from railnet.catalogs import load_catalog
 from railnet.fabrics import FabricSpec, build_fabric
 from routing.router import route
 from traffic.errors import InputError

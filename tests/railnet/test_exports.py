@@ -9,7 +9,7 @@ import networkx as nx
 import pytest
 
 from railnet.bill import price
-from railnet.catalog import load_catalog
+from railnet.catalogs import load_catalog
 from railnet.exports import export
 from railnet.fabrics import KINDS, FabricSpec, build_fabric
 from tests.support import shared

@@ -38,6 +38,7 @@ class Communicator:
         self.planner = Planner(network.cluster, accelerator, constants, gpu_of_rank, shape)
         self.constants = self.planner.constants
         self._derated = derated(network, hb=self.constants.hb_efficiency, nic=self.constants.nic_efficiency)
+        self.open_gap = 0.0  # the widest gap of any solve that stopped early
         self._routed_s: dict[tuple[tuple[Pattern, float], ...], float] = {}
         self._bound_s: dict[Pattern, float] = {}
 
@@ -89,4 +90,7 @@ class Communicator:
         return self._routed_s[mix]
 
     def _route_s(self, matrix: TrafficMatrix) -> float:
-        return route(self._derated, matrix, self.options).time_s
+        routed = route(self._derated, matrix, self.options)
+        if routed.stopped_early:
+            self.open_gap = max(self.open_gap, routed.gap)
+        return routed.time_s

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from traffic.cluster import Cluster
 from trainsim import llm
+from trainsim.calibration.constants import Overrides
 from trainsim.communication import Communicator, Phase
 from trainsim.estimate import Estimate
 
@@ -13,6 +14,7 @@ class LlmTraining:
     """One optimizer step."""
 
     job: llm.Job
+    constants: Overrides | None = None
 
     @property
     def gpus(self) -> int:
@@ -22,4 +24,4 @@ class LlmTraining:
         return llm.phases(self.job)
 
     def estimate(self, communicator: Communicator) -> Estimate:
-        return llm.estimate(self.job, communicator)
+        return llm.estimate(self.job, communicator, self.constants)

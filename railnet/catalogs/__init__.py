@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from railnet.catalog.entries import AcceleratorEntry, Optic, Preset, PriceSet, Switch
-from railnet.catalog.reader import CatalogFile
+from railnet.catalogs.entries import AcceleratorEntry, Optic, Preset, PriceSet, Switch
+from railnet.catalogs.reader import CatalogFile
 from railnet.fabrics.spec import ALIASES, KINDS
 from traffic.errors import InputError, choose, unknown_name
 from traffic.units import GB, MAX_GPUS, from_gbps

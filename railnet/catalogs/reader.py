@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 
-from railnet.catalog.entries import AcceleratorEntry, Dtype, Entry
+from railnet.catalogs.entries import AcceleratorEntry, Dtype, Entry
 from traffic.errors import InputError, unknown_name
 from traffic.files.text import quoted, read_text, read_toml
 

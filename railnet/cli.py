@@ -1,0 +1,117 @@
+"""The command line: parse, call one public function, print."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from railnet import api
+from railnet.options import values
+from railnet.options.commands import COMMANDS
+from railnet.options.study import OPTIONS, OUTPUT, OWN
+from railnet.text import printable
+from traffic.errors import InputError, RailnetError, choose, unknown_name
+
+_EXAMPLE = "example:\n  railnet compare --model llama3-405b --gpus 16384 --html report.html"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def _overview() -> str:
+    listed = "\n".join(f"  {name:<10} {command.help}" for name, command in COMMANDS.items())
+    return (
+        "usage: railnet COMMAND [options]\n\nDesign, price and time GPU cluster networks.\n\n"
+        f"commands:\n{listed}\n\n`railnet COMMAND --help` lists a command's options; `--version` gives the version."
+        f"\n\n{_EXAMPLE}"
+    )
+
+
+def _parser(name: str) -> _Parser:
+    command = COMMANDS[name]
+    operand = f" [{OPTIONS[command.positional].metavar}]" if command.positional else ""
+    parser = _Parser(
+        prog=f"railnet {name}",
+        usage=f"%(prog)s{operand} [options]",
+        description=command.help,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--study", metavar="FILE", help="a TOML file of options; flags win over it")
+    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    groups: dict[str, Any] = {OWN: parser, OUTPUT: parser}
+    for key in command.options:
+        if not (option := OPTIONS.get(key)):
+            continue
+        if option.group not in groups:
+            groups[option.group] = parser.add_argument_group(option.group)
+        about = option.help + ("" if option.default is None else f" (default {option.default})")
+        flag = "--" + key.replace("_", "-")
+        if key == command.positional:
+            parser.add_argument(key, nargs="*" if option.repeats else "?", metavar=option.metavar, help=about)
+        elif option.parse is values.flag:
+            groups[option.group].add_argument(flag, action=argparse.BooleanOptionalAction, help=about)
+        else:
+            action = "append" if option.repeats else "store"
+            groups[option.group].add_argument(flag, action=action, metavar=option.metavar, help=about)
+    return parser
+
+
+def _usual_spelling(word: str) -> str:
+    flag, equals, value = word.partition("=")
+    return flag.lower().replace("_", "-") + equals + value if word.startswith("--") else word
+
+
+def _run(words: Sequence[str]) -> None:
+    if not words or words[0].lower() in ("-h", "--help", "help"):
+        print(_overview())
+        return
+    if words[0].lower() == "--version":
+        from importlib.metadata import version
+
+        print(f"railnet {version('railnet')}")
+        return
+    name = choose("command", words[0], COMMANDS)
+    parser = _parser(name)
+    parsed, extra = parser.parse_known_intermixed_args([_usual_spelling(word) for word in words[1:]])
+    if unknown := [word.partition("=")[0] for word in extra if word.startswith("-")]:
+        flags = ("--" + key.replace("_", "-") for key in vars(parsed) if key != COMMANDS[name].positional)
+        raise unknown_name(f"flag of `railnet {name}`", unknown[0], flags)
+    if extra:
+        parser.error(f"{extra[0]!r} follows no flag that takes a value")
+    options = {key: value for key, value in vars(parsed).items() if value not in (None, [])}
+    as_json = options.pop("json")
+    if name == "view":
+        options.setdefault("html", "view.html")
+    result = getattr(api, name)(**options)
+    if as_json:
+        print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+        return
+    print(result, flush=True)
+    for warning in result.warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+    for output in ("out", "paths", "html"):
+        if output in options:
+            print(f"Wrote {printable(options[output])}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # The arrays here are too small for BLAS threads, which would only spin.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
+    try:
+        _run(sys.argv[1:] if arguments is None else arguments)
+    except RailnetError as error:
+        print(f"railnet: {printable(str(error))}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        print("railnet: interrupted.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0

@@ -1,0 +1,69 @@
+"""How hard a design's phases work each tier of links."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from railnet.design.design import Design
+from railnet.design.machine import Machine
+from routing.network import SwitchedNetwork
+from routing.solution import Routed
+from traffic.arrays import Floats, sum_by
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loads:
+    """A load is the share of a phase's routed time for which the busiest port or bundle of a tier works."""
+
+    peak_by_tier: dict[str, float]
+    removable_link_share: float  # of all links: the uplinks that no phase's flow needs
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"peak_load": self.peak_by_tier, "removable_link_share": self.removable_link_share}
+
+
+def routed_phases(design: Design) -> dict[str, Routed]:
+    """Each different pattern of traffic once, at its largest size, under its first phase's name."""
+    found = {}
+    for job, communicator in design.communicators.items():
+        patterns = set()
+        for phase in sorted(design.phases[job], key=lambda phase: -phase.collective.bytes):
+            if not (phase.count and phase.collective.bytes):
+                continue
+            pattern = communicator.planner.plan(phase.collective).pattern
+            if pattern not in patterns and (routed := communicator.routed(phase.collective)).time_s:
+                name = phase.name if len(design.phases) == 1 else f"{job}: {phase.name}"
+                twins = sum(other == name or other.startswith(f"{name} (") for other in found)
+                found[f"{name} ({twins + 1})" if twins else name] = routed
+            patterns.add(pattern)
+    return found
+
+
+def loads(machine: Machine, phases: list[Routed]) -> Loads:
+    network, names = machine.network, machine.fabric.tier_names
+    peaks = {"hb": max((each.hb_time_s / each.time_s for each in phases), default=0.0)}
+    if not isinstance(network, SwitchedNetwork):
+        peaks["link"] = max((each.network_time_s / each.time_s for each in phases), default=0.0)
+        return Loads(peak_by_tier=peaks, removable_link_share=0.0)
+
+    capacities = [network.nic_bytes_per_s, *(tier.bundle_bytes_per_s() for tier in network.uplinks)]
+    busiest = [np.zeros(len(capacity)) for capacity in capacities]
+    for routed in phases:
+        if routed.network_time_s:
+            ports = np.maximum(routed.loads()["nic_out"], routed.loads()["nic_in"])
+            for peak, size, capacity in zip(
+                busiest, [ports, *routed.bundle_bytes()], capacities, strict=True
+            ):
+                np.maximum(peak, _share(size / routed.time_s, capacity), out=peak)
+    peaks |= {f"{names[tier]}-{names[tier + 1]}": float(peak.max()) for tier, peak in enumerate(busiest)}
+    spare = 0.0
+    for tier, peak in zip(network.uplinks, busiest[1:], strict=True):
+        cables = sum_by(tier.cable_bundle, (tier.cable_bytes_per_s > 0).astype(float), tier.bundles)
+        spare += float((cables - np.ceil(cables * peak.clip(max=1) - 1e-6)).sum())
+    return Loads(peak_by_tier=peaks, removable_link_share=spare / machine.fabric.links)
+
+
+def _share(rate: Floats, capacity: Floats) -> Floats:
+    share: Floats = np.divide(rate, capacity, out=np.zeros(len(rate)), where=capacity > 0)
+    return share

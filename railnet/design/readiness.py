@@ -1,0 +1,102 @@
+"""Whether stock NCCL runs a design, how fast, and what to change if it does not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import permutations
+from typing import Any
+
+from railnet.design import jobs
+from railnet.design.design import Design
+from railnet.options.values import spelled
+from traffic.errors import InputError, NoAnswerError
+from trainsim import llm, nccl
+from trainsim.workloads import LlmTraining
+
+
+@dataclass(frozen=True, kw_only=True)
+class Nccl:
+    runs: bool
+    iteration_s: float | None  # under `pxn`; None if the job does not run
+    problems: tuple[str, ...]
+    remedies: tuple[str, ...]
+    settings: tuple[str, ...]
+    note: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()
+        }
+
+
+def readiness(design: Design, *, advise: bool = True) -> Nccl:
+    machine = design.machine
+    checks = [
+        nccl.check(design.phases[name], machine.network, own.gpu_of_rank)
+        for name, own in design.communicators.items()
+    ]
+    problems = [problem for check in checks for problem in check.problems]
+    remedies = tuple(_remedies(design)) if problems and advise else ()
+    iteration_s = None
+    if not problems and checks[0].applies:
+        try:
+            stock = design if machine.routing.policy == "pxn" else design.on(machine.changed(policy="pxn"))
+            iteration_s = stock.estimate.iteration_s
+        except NoAnswerError as error:
+            problems.append(str(error))
+    return Nccl(
+        runs=not problems,
+        iteration_s=iteration_s,
+        problems=tuple(problems),
+        remedies=remedies,
+        settings=()
+        if problems
+        else tuple(dict.fromkeys(line for check in checks for line in check.settings)),
+        note=checks[0].note,
+    )
+
+
+def _remedies(design: Design) -> Iterator[str]:
+    """Flags that make the job run, each checked."""
+    machine = design.machine
+    rails = min(
+        nccl.working_rails(design.phases[name], machine.fabric.cluster, own.gpu_of_rank)
+        for name, own in design.communicators.items()
+    )
+    workload, *others = design.workloads.values()
+    if isinstance(workload, LlmTraining) and not others:
+        if order := _working_order(design, workload.job):
+            yield f"--order {order}"
+        elif design.searched:
+            yield "--stock-nccl, to search only layouts that run"
+        elif rails == 1 and (layout := _working_layout(design)):
+            yield layout
+    yield f"--rails {rails}" + (", which is a full Clos" if rails == 1 else "")
+
+
+def _working_order(design: Design, job: llm.Job) -> str | None:
+    (study,) = jobs.job_studies(design.machine).values()
+    options = replace(jobs.training_options(study), **_degrees(job))
+    for axes in permutations(("tp", "dp", "pp")):
+        try:
+            other = llm.resolve(replace(options, order="-".join(axes)), design.machine.accelerator)
+        except InputError:
+            continue
+        if nccl.check(llm.phases(other), design.machine.network).runs:
+            return other.layout.order
+    return None
+
+
+def _working_layout(design: Design) -> str | None:
+    (study,) = jobs.job_studies(design.machine).values()
+    free: dict[str, Any] = dict.fromkeys(("tp", "cp", "ep", "etp", "pp", "dp", "vpp", "shard_size", "order"))
+    try:
+        job = jobs.search(replace(study, stock_nccl=True, **free), design.machine, 1).jobs[0]
+    except (NoAnswerError, InputError):
+        return None
+    chosen = _degrees(job) | {name: getattr(job.layout, name) for name in ("micro_batch", "zero", "order")}
+    return " ".join(f"--{name.replace('_', '-')} {spelled(value)}" for name, value in chosen.items())
+
+
+def _degrees(job: llm.Job) -> dict[str, Any]:
+    names = ("tp", "cp", *(("ep", "etp") if job.model.experts else ()), "pp", "dp", "vpp")
+    return {name: getattr(job.layout, name) for name in names}

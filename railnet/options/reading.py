@@ -1,0 +1,166 @@
+"""From a study file and arguments to a checked Study."""
+
+import os
+import shlex
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from railnet.options import values
+from railnet.options.study import CLUSTER, FABRIC, JOB, OPTIONS, OUTPUT, Study, names_in
+from railnet.options.values import Choice, as_tuple, key, spelled
+from traffic.errors import InputError, unknown_name
+from traffic.files.text import locate, quoted, read_text, read_toml
+
+STUDY_VERSION = 1
+# One policy serves a whole comparison, so a fabric cannot set its own.
+FABRIC_KEYS = (
+    *(name for name in names_in(CLUSTER, FABRIC) if name != "fabric"),
+    "queue_pairs",
+    "seed",
+    "fail",
+)
+JOB_KEYS = ("gpus", *(name for name in names_in(JOB) if name != "placement"))
+_ALIASES = {"fabrics": "fabric"}
+
+
+def parse(name: str, value: object, folder: Path | None = None) -> Any:
+    """One option's checked value. Input files are looked for in `folder` first."""
+    if name == "jobs":
+        return tuple(_job(table, folder) for table in as_tuple(value)) or None
+    option = OPTIONS[name]
+    if not option.repeats and isinstance(value, list | tuple | range):
+        raise InputError(f"{name} is a list, but only `sweep` takes lists. Give one value, or run a sweep.")
+    parsed = []
+    for each in as_tuple(value):
+        try:
+            parsed.append(option.parse(each))
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"{name} is {quoted(each)}, but {error}. Correct it.") from None
+    if name == "fabric":
+        parsed = [
+            Choice(each.kind, tuple(_settings(each.settings, FABRIC_KEYS, "fabric").items()))
+            for each in parsed
+        ]
+    if folder and option.parse in (values.path, values.matrix):
+        parsed = [str(folder / each) if os.path.isfile(folder / each) else each for each in parsed]
+    return (tuple(parsed) or None) if option.repeats else parsed[0]
+
+
+def _settings(
+    pairs: Collection[tuple[str, Any]], known: Collection[str], what: str, folder: Path | None = None
+) -> dict[str, Any]:
+    """The options of one fabric or one job, which may also have a name."""
+    found: dict[str, Any] = {}
+    for name, value in pairs:
+        if name != "name" and name not in known:
+            raise unknown_name(f"key of a {what}", name, (*known, "name"))
+        parsed = spelled(value) if name == "name" else parse(name, value, folder)
+        if name in found and name != "fail":
+            raise InputError(f"a {what} gives {name} twice, as {found[name]} and {parsed}. Keep one.")
+        if parsed is not None:
+            found[name] = found[name] + parsed if name in found else parsed
+    return found
+
+
+def _job(table: object, folder: Path | None) -> dict[str, Any]:
+    if not isinstance(table, Mapping):
+        raise InputError(
+            f"jobs holds {quoted(table)}, but each job is a table. Start each one with [[jobs]]."
+        )
+    return _settings([(key(name), value) for name, value in table.items()], JOB_KEYS, "job", folder)
+
+
+def read_axes(
+    study: str | os.PathLike[str] | None,
+    arguments: Mapping[str, Any],
+    accepted: Collection[str],
+    *,
+    lists: bool,
+) -> dict[str, tuple[Any, ...]]:
+    """The values of each option that a command accepts: one, or with `lists` several. Arguments win."""
+    axes = (
+        {}
+        if study is None
+        else _read_file(Path(study).expanduser(), accepted, lists, set(map(key, arguments)))
+    )
+    for spelling, value in arguments.items():
+        name = _ALIASES.get(key(spelling), key(spelling))
+        if name not in accepted:
+            raise unknown_name("option", spelling, accepted)
+        if value is not None:
+            axes[name] = _axis(name, value, lists, None)
+    return axes
+
+
+def _axis(name: str, value: object, lists: bool, folder: Path | None) -> tuple[Any, ...]:
+    is_list = isinstance(value, list | tuple | range)
+    # These take a list anyway, so only a list of lists sweeps them.
+    if name in ("fail", "jobs"):
+        is_list = any(isinstance(each, list | tuple) for each in as_tuple(value))
+    if not (lists and is_list):
+        return (parse(name, value, folder),)
+    if not as_tuple(value):
+        raise InputError(f"{name} is an empty list, which leaves nothing to sweep. Give it a value.")
+    return tuple(parse(name, each, folder) for each in as_tuple(value))
+
+
+def _read_file(
+    path: Path, accepted: Collection[str], lists: bool, overridden: set[str]
+) -> dict[str, tuple[Any, ...]]:
+    axes: dict[str, tuple[Any, ...]] = {}
+    spelling_of: dict[str, str] = {}
+    for spelling, value in read_toml(path).items():
+        name = _ALIASES.get(key(spelling), key(spelling))
+        try:
+            if spelling_of.setdefault(name, spelling) != spelling:
+                raise InputError(f"'{spelling_of[name]}' and '{spelling}' set the same option. Keep one.")
+            if name == "version":
+                if str(value) != str(STUDY_VERSION):
+                    raise InputError(
+                        f"version is {quoted(value)}, but this railnet reads study version {STUDY_VERSION}. "
+                        "Upgrade railnet."
+                    )
+            elif name != "jobs" and name not in OPTIONS:
+                raise unknown_name("key", spelling, (*OPTIONS, "fabrics", "jobs", "version"))
+            elif name in names_in(OUTPUT):
+                raise InputError(f"{name} says what to write, which a study may not. Give it as --{name}.")
+            elif name in accepted and name not in overridden:  # one study serves several commands
+                axes[name] = _axis(name, value, lists, path.parent)
+        except InputError as error:
+            raise InputError(f"{_where(path, spelling, str(error))}: {error}") from None
+    return axes
+
+
+def _where(path: Path, spelling: str, message: str) -> str:
+    """The line of a key or, for a table, of the key inside it that the message is about."""
+    text = read_text(path)
+    inner = message.split("'")[1] if message.startswith("unknown") else message.split()[0]
+    places = [locate(path, text, name) for name in (spelling, inner)]
+    return max(places, key=lambda place: place != str(path))
+
+
+def plain(value: Any) -> Any:
+    """An option's value as JSON holds it."""
+    if isinstance(value, Mapping):
+        return {name: plain(each) for name, each in value.items()}
+    if isinstance(value, tuple):
+        return [plain(each) for each in value]
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def command_line(command: str, study: Study, positional: str = "") -> str:
+    """The command that gives this result again. Jobs have no flag, so they need their study file."""
+    words = ["railnet", command]
+    for name, value in study.given().items():
+        flag = "--" + name.replace("_", "-")
+        if name == "jobs":
+            words += ["--study", "FILE_WITH_THE_JOBS.toml"]
+        elif isinstance(value, bool):
+            words.append(flag if value else f"--no-{flag[2:]}")
+        elif OPTIONS[name].group != OUTPUT:
+            for each in as_tuple(value):
+                words += [spelled(each)] if name == positional else [flag, spelled(each)]
+    return shlex.join(words)

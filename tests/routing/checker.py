@@ -1,0 +1,88 @@
+"""Verifies a routing answer from first principles. It shares no code with the router."""
+
+from collections import defaultdict
+
+import networkx as nx
+import numpy as np
+import pytest
+
+
+def arcs_of(network):
+    """Every live resource as an arc: {(tail, head): [(resource, index, capacity), ...]}."""
+    arcs = defaultdict(list)
+    for gpu, rate in enumerate(network.hb_bytes_per_s):
+        domain = ("hb", gpu // network.cluster.hb_size)
+        arcs[gpu, domain].append(("hb_out", gpu, rate))
+        arcs[domain, gpu].append(("hb_in", gpu, rate))
+    if hasattr(network, "link_src"):
+        for link, ends in enumerate(zip(network.link_src, network.link_dst, strict=True)):
+            arcs[ends].append(("link", link, network.link_bytes_per_s[link]))
+    else:
+        names = [
+            ("nic_out", "nic_in"),
+            *((f"up{tier}", f"down{tier}") for tier in range(len(network.uplinks))),
+        ]
+        for gpu in range(network.cluster.gpus):
+            chain = ladder(network, gpu)
+            for level, (up, down) in enumerate(names):
+                if level:
+                    tier, index = network.uplinks[level - 1], chain[level][1]
+                    rate = tier.cable_bytes_per_s[tier.cable_bundle == index].sum()
+                else:
+                    index, rate = gpu, network.link_bytes_per_s[:, gpu].sum()
+                arcs[chain[level], chain[level + 1]] = [(up, index, rate)]
+                arcs[chain[level + 1], chain[level]] = [(down, index, rate)]
+    return {ends: live for ends, parts in arcs.items() if (live := [part for part in parts if part[2] > 0])}
+
+
+def ladder(network, gpu):
+    bundles = [(level, tier.bundle_of_gpu[gpu]) for level, tier in enumerate(network.uplinks)]
+    return [gpu, *bundles, ("island", network.island_of_gpu[gpu])]
+
+
+def nodes_on(network, src, dst, hops):
+    nodes, size = [src], network.cluster.hb_size
+    for start, end in [*hops[hops >= 0].reshape(-1, 2), (dst, dst)]:
+        if start != nodes[-1]:
+            nodes += [("hb", start // size), start]
+        if start != end and hasattr(network, "link_src"):
+            nodes.append(end)
+        elif start != end:
+            up, down = ladder(network, start), ladder(network, end)
+            meet = next(level for level in range(len(up)) if up[level] == down[level])
+            nodes += up[1:meet] + down[meet::-1]
+    return nodes
+
+
+def verify(network, dense, routed):
+    """The flow meets every demand within time_s, and no flow can beat lower_bound_s. Returns the arc loads."""
+    arcs, size = arcs_of(network), network.cluster.hb_size
+    paths, carried, load = routed.paths(), np.zeros(dense.shape), defaultdict(float)
+    for src, dst, amount, hops in zip(paths.src, paths.dst, paths.bytes, paths.hops, strict=True):
+        assert amount > 0
+        assert src // size != dst // size or (hops < 0).all(), "bytes inside a domain left it"
+        carried[src, dst] += amount
+        for ends in nx.utils.pairwise(nodes_on(network, src, dst, hops)):
+            assert ends in arcs, f"no live arc {ends}"
+            load[ends] += amount
+    assert carried == pytest.approx(dense, rel=1e-9)
+    for ends, amount in load.items():
+        assert amount <= sum(rate for *_, rate in arcs[ends]) * routed.time_s * (1 + 1e-9), (
+            f"{ends} is overloaded"
+        )
+
+    weights, graph, budget = routed.weights(), nx.DiGraph(), 0.0
+    for ends, parts in arcs.items():
+        graph.add_edge(*ends, weight=min(weights[name][index] for name, index, _ in parts))
+        budget += sum(weights[name][index] * rate for name, index, rate in parts)
+    assert all((values >= 0).all() for values in weights.values())
+    work = 0.0
+    for src in np.flatnonzero(dense.any(axis=1)):
+        distance = nx.single_source_dijkstra_path_length(graph, src)
+        for dst in np.flatnonzero(dense[src]):
+            inside = src // size == dst // size
+            work += dense[src, dst] * (
+                weights["hb_out"][src] + weights["hb_in"][dst] if inside else distance[dst]
+            )
+    assert routed.lower_bound_s <= work / budget * (1 + 1e-9), "the weights do not prove the bound"
+    return {(name, index): amount for ends, amount in load.items() for name, index, _ in arcs[ends][:1]}
