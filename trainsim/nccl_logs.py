@@ -156,7 +156,7 @@ def _text_tests(text: str, notes: list[tuple[int, str]]) -> Iterator[_Test]:
 
 
 def _text_row(line: int, found: re.Match[str], has_root: bool) -> _Row | None:
-    """Headings do not always match their rows, so the root column is found by checking size / time = algbw."""
+    """Headings do not always match their rows, so size / time = algbw tells if there is a root column."""
     words = found[5].split()
     readings = []
     for skip in (1, 0) if has_root else (0, 1):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
@@ -10,7 +11,7 @@ from traffic.arrays import Floats
 
 Mark = Literal[".", ","]
 # What a cell counts. It helps to tell whether 1,234 has decimals or thousands.
-Quantity = Literal["real", "whole", "bytes"]
+Quantity = Literal["real", "whole", "bytes", "bytes with a unit"]
 # A table's answer to: which decimal mark does this ambiguous cell use? None where nothing tells.
 MarkOf = Callable[[str, Quantity], Mark | None]
 
@@ -28,17 +29,21 @@ _PLAIN: dict[Mark, dict[int, int | None]] = {
 }
 
 
-def _line_pattern(mark: Mark) -> re.Pattern[str]:
-    """A line holding one number with that decimal mark, then perhaps a unit."""
+def _number_pattern(mark: Mark) -> re.Pattern[str]:
+    """One number with that decimal mark, then perhaps a unit."""
     grouper = f"[{_GROUPERS}{',' if mark == '.' else '.'}]"
-    lakhs = r"|[1-9]\d?(?:,\d\d)++,\d{3}" if mark == "." else ""
+    lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if mark == "." else ""
     whole = rf"(?:[1-9]\d{{0,2}}(?:{grouper}\d{{3}})++{lakhs}|\d++)"
     number = rf"[-+\u2212]?(?:{whole}(?:[{mark}]\d*+)?|[{mark}]\d++)(?:[eE][-+]?\d++)?"
-    return re.compile(rf"(?m)^[{_SPACES}]*+'?({number})[{_SPACES}]*+([A-Za-z]*+)[{_SPACES}]*+$")
+    return re.compile(rf"[{_SPACES}]*+'?({number})[{_SPACES}]*+([A-Za-z]*+)[{_SPACES}]*+")
 
 
-_PATTERNS: dict[Mark, re.Pattern[str]] = {".": _line_pattern("."), ",": _line_pattern(",")}
-_COULD_BE_THOUSANDS = re.compile(r"(?m)^\s?[ +-]*+[1-9]\d{0,2}\.\d{3}(?!\d)")
+_PATTERNS: dict[Mark, re.Pattern[str]] = {".": _number_pattern("."), ",": _number_pattern(",")}
+_COULD_BE_THOUSANDS = re.compile(r"\n[^\d\n]*+[1-9]\d{0,2}+\.\d{3}(?!\d)")
+_ZERO_GROUP = {  # 0,123 has no thousands, though 1,111 may
+    mark: re.compile(rf"\n[^\d\n]*+0\d*+[{_GROUPERS}{other}]\d") for mark, other in ((".", ","), (",", "."))
+}
+_ONES = str.maketrans("0123456789", "1" * 10)
 
 
 class CellError(ValueError):
@@ -90,7 +95,7 @@ def parse_number(cell: str, quantity: Quantity, mark_of: MarkOf, bare_unit: floa
     values = {mark: value * _unit_size(unit, quantity, bare_unit) for mark, (value, unit) in readings.items()}
     if len(set(values.values())) > 1:
         scaled = bare_unit != 1 or readings["."][1].lower() not in ("", "b", "byte", "bytes")
-        if mark := mark_of(cell, "real" if scaled else quantity):
+        if mark := mark_of(cell, "bytes with a unit" if scaled else quantity):
             values = {mark: values[mark]}
     possible = {value for value in values.values() if quantity != "whole" or value.is_integer()}
     if not possible:
@@ -104,6 +109,30 @@ def parse_number(cell: str, quantity: Quantity, mark_of: MarkOf, bare_unit: floa
     return possible.pop()
 
 
+def _floats(joined: str, count: int) -> Floats:
+    """`joined` has a line break before each of `count` cells. ValueError unless all are plain floats."""
+    whole = f"{joined}\n".replace(".0\n", "\n").encode()
+    if not whole.translate(None, b"0123456789\n"):  # NumPy parses integers eight times as fast as floats
+        integers = np.fromstring(whole, np.int64, sep="\n")
+        if b"\n\n" not in whole and integers.max() < 2**62:
+            return integers.astype(np.float64)
+    return np.fromiter(map(float, joined.split("\n")[1:]), np.float64, count)
+
+
+def _by_shape(joined: str, quantity: Quantity, mark: Mark, bare_unit: float) -> Floats:
+    """With every digit made a 1, a column has only a few distinct cells to check."""
+    shapes = joined.translate(_ONES).split("\n")[1:]
+    matches = {shape: _PATTERNS[mark].fullmatch(shape) for shape in set(shapes)}
+    units = {shape: match[2] for shape, match in matches.items() if match}
+    if len(units) < len(matches) or _ZERO_GROUP[mark].search(joined):
+        raise ValueError("some cell needs a closer look")
+    sizes = {shape: _unit_size(unit, quantity, bare_unit) for shape, unit in units.items()}
+    for unit in sorted(set(units.values()) - {""}, key=len, reverse=True):
+        joined = joined.replace(unit, "")
+    values = _floats(joined.translate(_PLAIN[mark]), len(shapes))
+    return values * np.fromiter(map(sizes.__getitem__, shapes), np.float64, len(shapes))
+
+
 def parse_numbers(
     cells: Sequence[str],
     quantity: Quantity,
@@ -112,26 +141,16 @@ def parse_numbers(
     bare_unit: float,
 ) -> Floats:
     """`parse_number` for a column. NaN, infinite and fractional results are left for the caller to refuse."""
-    joined = "\n".join(cells)
+    joined = "\n" + "\n".join(cells)
     # Two shortcuts that keep a million rows out of Python loops: plain floats, then one known decimal mark.
-    if "_" not in joined and ("." not in joined or not _COULD_BE_THOUSANDS.search(joined) or shown() == "."):
-        try:
-            return np.fromiter(map(float, cells), np.float64, len(cells)) * bare_unit
-        except ValueError:
-            pass
-    mark = shown() if "." in joined or "," in joined else "."
-    if mark and joined.count("\n") == len(cells) - 1:
-        found = _PATTERNS[mark].findall(joined)
-        if len(found) == len(cells):
-            numbers, units = zip(*found, strict=True)
-            try:
-                sizes = {unit: _unit_size(unit, quantity, bare_unit) for unit in set(units)}
-            except CellError:
-                pass
-            else:
-                plain = "\n".join(numbers).translate(_PLAIN[mark]).split("\n")
-                values = np.fromiter(map(float, plain), np.float64, len(cells))
-                return values * np.fromiter(map(sizes.__getitem__, units), np.float64, len(cells))
+    if cells and joined.count("\n") == len(cells):
+        mark = shown() if "." in joined or "," in joined else "."
+        with suppress(ValueError):
+            if "_" not in joined and (mark == "." or not _COULD_BE_THOUSANDS.search(joined)):
+                return _floats(joined, len(cells)) * bare_unit
+        with suppress(ValueError):
+            if mark:
+                return _by_shape(joined, quantity, mark, bare_unit)
     known: dict[str, float] = {}
     for index, cell in enumerate(cells):
         if cell not in known:

@@ -56,8 +56,8 @@ def check_gpu_numbers(where: Where, name: str, numbers: Floats, gpus: int | None
     if bad.any():
         at = int(bad.argmax())
         raise InputError(
-            f"{where(at)}: {name} is {numbers[at]:.15g}, but GPUs are whole numbers from {first} to {last:,}. "
-            "Correct it, or the number of GPUs."
+            f"{where(at)}: {name} is {numbers[at]:.15g}, but GPUs are whole numbers from {first} "
+            f"to {last:,}. Correct it, or the number of GPUs."
         )
 
 

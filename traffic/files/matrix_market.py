@@ -95,8 +95,8 @@ def _add_batch(table: Table, batch: Batch, entries: Entries, side: int, symmetri
     if symmetric:
         if (src < dst).any():
             raise InputError(
-                f"{where(int((src < dst).argmax()))}: this entry is above the diagonal, but a symmetric file lists "
-                "only the lower triangle. Move it, or write 'general' in the banner."
+                f"{where(int((src < dst).argmax()))}: this entry is above the diagonal, but a symmetric "
+                "file lists only the lower triangle. Move it, or write 'general' in the banner."
             )
         entries.add(where, dst, src, np.where(src == dst, 0, sizes))
 

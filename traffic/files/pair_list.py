@@ -33,6 +33,7 @@ _HEADINGS = {
     "unit": re.compile("units?"),
 }
 _INDEX = re.compile(r"|index|id|unnamed_\d+")
+_THOUSANDS = re.compile(r"[0-9]{3}(?:\.[0-9]*)?")  # what 1,000 without quotes leaves in the next column
 _OUR_KINDS = ("data", "tp", "cp", "ep", "pp", "dp")
 
 
@@ -86,7 +87,7 @@ def _add_batch(table: Table, batch: Batch, place: dict[str, int], unit: float, e
         return table.numbers(cells, lambda at: (batch.lines[at], role), quantity, unit)
 
     src, dst, sizes = numbers("src", "whole"), numbers("dst", "whole"), numbers("bytes", "bytes", unit)
-    for kind, rows in _rows_by_kind(batch, place.get("kind")):
+    for kind, rows in _rows_by_kind(table, batch, place.get("kind")):
 
         def where(at: int, rows: Ints = rows) -> str:
             return f"{table.path}, line {batch.lines[rows[at]]}"
@@ -94,21 +95,26 @@ def _add_batch(table: Table, batch: Batch, place: dict[str, int], unit: float, e
         entries.add(where, src[rows], dst[rows], sizes[rows], kind)
 
 
-def _rows_by_kind(batch: Batch, column: int | None) -> Iterator[tuple[str, Ints]]:
+def _rows_by_kind(table: Table, batch: Batch, column: int | None) -> Iterator[tuple[str, Ints]]:
     if column is None:
         yield "data", np.arange(len(batch.lines))
         return
     cells = batch.column(column)
     kinds: dict[str, int] = {}
     code_of = {cell: kinds.setdefault(_kind(cell), len(kinds)) for cell in dict.fromkeys(cells)}
+    for cell in filter(_THOUSANDS.fullmatch, code_of if table.separator == "," else ()):
+        rule = (
+            f"that may be the thousands of a size. Remove thousands separators, or write the kind as '{cell}."
+        )
+        raise table.cell_error(batch.lines[cells.index(cell)], "kind", cell, rule)
     codes = np.fromiter(map(code_of.__getitem__, cells), np.int64, len(cells))
     for kind, code in kinds.items():
         yield kind, np.flatnonzero(codes == code)
 
 
 def _needs_guard(kind: str) -> bool:
-    """A spreadsheet would run it, or it looks like a name that has been guarded."""
-    return kind.lstrip("' ").startswith(FORMULA_STARTS)
+    """A spreadsheet would run it, or it looks like the end of a size or like a guarded name."""
+    return kind.lstrip("' ").startswith(FORMULA_STARTS) or bool(_THOUSANDS.fullmatch(kind.lstrip("'")))
 
 
 def _kind(cell: str) -> str:

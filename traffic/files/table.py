@@ -5,12 +5,13 @@ for row in read_table(path, ["id", "gpus", "iteration_s"]).rows():
 """
 
 import csv
+import io
 import math
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain, islice, repeat
+from itertools import accumulate, chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -39,8 +40,9 @@ _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-")
 
 
 def column_key(cell: str) -> str:
-    """'Seq Len', 'seq-len' and 'SeqLen' are all seq_len; 'Size (MiB)' is size_mib."""
-    return re.sub(r"[\W_]+", "_", re.sub("(?<=[a-z]{2})(?=[A-Z])", "_", cell[:200]).lower()).strip("_")
+    """'Seq Len', 'seq-len' and 'SeqLen' are all seq_len; 'Size (MiB)' is size_mib, and 'Gb' is gbit."""
+    cell = re.sub(r"(?<![A-Za-z])([KMGTP]i?)b(?![A-Za-z])", r"\1bit", cell[:200])
+    return re.sub(r"[\W_]+", "_", re.sub("(?<=[a-z]{2})(?=[A-Z])", "_", cell).lower()).strip("_")
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -59,6 +61,11 @@ def head_lines(text: str) -> list[tuple[int, int, str]]:
         if strip(match[0]).strip(SEPARATORS + '"'):
             lines.append((number, offset, match[0]))
     return lines
+
+
+def _all_data(first_column: list[str]) -> bool:
+    """A cheap proof that no row is empty, a comment or the header again: each starts with a digit."""
+    return not re.search(r"\n *+(?![0-9])", "\n" + "\n".join(first_column))
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,7 @@ class Table:
         raw = self._quoted_rows() if '"' in self.body else self._plain_rows()
         return (batch for batch in raw if batch.lines)
 
-    def _chunks(self) -> Iterator[tuple[int, list[str]]]:
+    def _chunks(self) -> Iterator[tuple[range, str]]:
         start, line = 0, self.first_line
         while start < len(self.body):
             end = self.body.find("\n", start + _BATCH_CHARACTERS)
@@ -111,38 +118,37 @@ class Table:
                 raise self.error(
                     line, "the line has over a million characters. Put each row on its own line."
                 )
-            lines = self.body[start:end].split("\n")
-            yield line, lines
-            start, line = end + 1, line + len(lines)
+            numbers = range(line, line + self.body.count("\n", start, end) + 1)
+            yield numbers, self.body[start:end]
+            start, line = end + 1, numbers.stop
 
     def _plain_rows(self) -> Iterator[Batch]:
-        separator = self.separator
-        for first, lines in self._chunks():
-            if separator == " ":
-                lines = [" ".join(line.split()) for line in lines]
-            numbers = range(first, first + len(lines))
-            if set(map(str.count, lines, repeat(separator))) == {len(self.columns) - 1}:
-                batch = Batch(numbers, separator.join(lines).split(separator))
-                if self._all_data(batch):
-                    yield batch
-                    continue
-            yield self._tidied(numbers, [line.split(separator) for line in lines])
+        separator, width = self.separator, len(self.columns)
+        for numbers, chunk in self._chunks():
+            if separator == " " and any(gap in f"\n{chunk}\n" for gap in ("  ", "\t", " \n", "\n ")):
+                chunk = "\n".join([" ".join(line.split()) for line in chunk.split("\n")])
+            # One split for the whole chunk. If every row is whole, all the line breaks land in column 0.
+            cells = chunk.replace("\n", f"{separator}\n").split(separator)
+            first_column = "".join(cells[::width]).split("\n")
+            if len(cells) == width * len(numbers) == width * len(first_column) and _all_data(first_column):
+                cells[::width] = first_column
+                yield Batch(numbers, cells)
+            else:
+                yield self._tidied(numbers, [line.split(separator) for line in chunk.split("\n")])
 
     def _quoted_rows(self) -> Iterator[Batch]:
         padding = re.compile(
-            f'" ++(?={self.separator}|$)'
+            f'" ++(?=[{self.separator}\n])'
         )  # a strict reader refuses it after a closing quote
-        lines = (
-            (padding.sub('"', line) if '" ' in line else line) + "\n"
-            for _, chunk in self._chunks()
-            for line in chunk
+        lines = chain.from_iterable(
+            io.StringIO(padding.sub('"', f"{chunk}\n")) for _, chunk in self._chunks()
         )
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
         while True:
             first = self.first_line + reader.line_num
             rows: list[list[str]] = []
             try:
-                rows.extend(islice(reader, 500))
+                rows.extend(islice(reader, 2000))
             except csv.Error:
                 line = first + sum(1 + "".join(row).count("\n") for row in rows)
                 raise self.error(
@@ -154,12 +160,8 @@ class Table:
             if len(numbers) != len(rows):
                 numbers = list(accumulate((1 + "".join(row).count("\n") for row in rows[:-1]), initial=first))
             batch = Batch(numbers, list(chain.from_iterable(rows)))
-            regular = set(map(len, rows)) == {len(self.columns)} and self._all_data(batch)
+            regular = set(map(len, rows)) == {len(self.columns)} and _all_data(batch.column(0))
             yield batch if regular else self._tidied(numbers, rows)
-
-    def _all_data(self, batch: Batch) -> bool:
-        """A cheap proof that no row is empty, a comment or the header again: each starts with a digit."""
-        return all(cell.lstrip()[:1].isdigit() for cell in set(batch.column(0)))
 
     def _tidied(self, numbers: Sequence[int], rows: list[list[str]]) -> Batch:
         width = len(self.columns)
@@ -201,9 +203,9 @@ class Table:
         """The decimal mark of a cell like 1.234: the table's other numbers tell, or else its separator."""
         if self._mark:
             return self._mark
-        if self.separator == ",":
-            return "." if "." in cell or quantity != "real" else None
-        return "." if self.separator != ";" and "." in cell and quantity == "real" else None
+        if "." not in cell:
+            return "." if self.separator == "," and quantity in ("whole", "bytes") else None
+        return "." if self.separator in ", " or (self.separator == "\t" and quantity == "real") else None
 
     def numbers(
         self,
@@ -268,10 +270,10 @@ def find_table(path: str | Path, text: str, is_known: Callable[[str], bool]) -> 
             cells = split_line(line.lstrip("# ") if separator == " " else line, separator)
             keys = [column_key(cell) for cell in cells]
             known = len(set(filter(is_known, keys)))
-            # A title such as "bytes from source to target" is not a header.
+            # A title such as "bytes from source to target" is a header only if nothing else can be.
             if separator == " " and known < len(list(filter(None, keys))) - 1:
                 continue
-            if known > best[0] or (known == best[0] and best[2] == " "):
+            if known > 1 and (known > best[0] or best[2] == " ") and (separator != " " or not best[2]):
                 best = (known, index, separator, keys)
     _, index, separator, keys = best
     if not keys:

@@ -31,14 +31,15 @@ class Config:
         # Configs hold many keys that we ignore, so a slip in an optional key would silently take its default.
         alike = [other for other in self._values if abs(len(other) - len(key)) <= 1 and other[:1] == key[0]]
         for other in difflib.get_close_matches(key, alike[:100], n=1, cutoff=0.93):
-            raise self.error(other, f"no model has such a key. Did you mean {key!r}?")
+            where = locate(self.path, self._text, other)
+            raise InputError(f"{where}: no model has the key {quoted(other)}. Did you mean {key!r}?")
 
     def is_null(self, key: str) -> bool:
         return key in self._values and self._values[key] is None
 
     def error(self, key: str, rule_and_remedy: str) -> InputError:
         where = locate(self.path, self._text, key)
-        return InputError(f"{where}: {key[:60]} is {quoted(self._values.get(key))}, but {rule_and_remedy}")
+        return InputError(f"{where}: {key} is {quoted(self._values.get(key))}, but {rule_and_remedy}")
 
     def name(self) -> str:
         name = self._values.get("_name_or_path")
