@@ -8,7 +8,7 @@ from functools import partial
 
 from measure import timed
 
-from railnet.catalog import load_catalog
+from railnet.catalogs import load_catalog
 from railnet.fabrics import FabricSpec, build_fabric
 from traffic.collectives import Collective, TokenRouting
 from traffic.groups import Groups

@@ -2,7 +2,7 @@
 
     python benchmarks/fit_communication.py [--write] [--train LOG ... --test LOG ...]
 
---write replaces the shipped constants. Given H100 logs of nccl-tests, it also fits on some and tests on others.
+--write replaces the shipped constants. Given H100 nccl-tests logs, it also fits on some and tests on others.
 """
 
 import argparse
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from railnet.catalog import load_catalog
+from railnet.catalogs import load_catalog
 from traffic.output import write_text
 from traffic.units import format_bytes
 from trainsim import communication
@@ -52,7 +52,8 @@ def published(catalog, write):
     print(text)
     error = errors(rows, constants)
     print(
-        "| Source | Accelerator | GPUs | Collective | Size | Measured, us | Error |\n|---|---|--:|---|--:|--:|--:|"
+        "| Source | Accelerator | GPUs | Collective | Size | Measured, us | Error |\n"
+        "|---|---|--:|---|--:|--:|--:|"
     )
     for row, each in zip(rows, error, strict=True):
         op = row.op if row.algorithm == "auto" else f"{row.op} ({row.algorithm})"

@@ -172,7 +172,7 @@ def bytes_between(parts: Iterable[Part], label: Ints) -> float:
 def allocate(
     job_gpus: Sequence[int], cluster: Cluster, *, fragmented: bool = False, seed: int = 0
 ) -> list[Ints]:
-    """Each job's GPUs, in order: side by side, or scattered at random, as after weeks of jobs coming and going.
+    """Each job's GPUs, in order: side by side, or scattered at random, as on a cluster long in use.
 
     Jobs get whole domains if the cluster has room for that, else whole hosts, else single GPUs.
     """
@@ -188,7 +188,7 @@ def allocate(
     )
     free = np.arange(cluster.gpus // unit)
     if fragmented:
-        free = np.random.default_rng(seed).permutation(free)
+        free = np.random.default_rng(seed % 2**64).permutation(free)
     ends = np.cumsum([-(-gpus // unit) for gpus in job_gpus])
     return [
         (np.sort(units)[:, None] * unit + np.arange(unit)).ravel()[:gpus]

@@ -149,9 +149,9 @@ class _Checker:
             return ""
         group = members[broken[0]]
         return (
-            f"{len(broken):,} of the {len(members):,} groups that span domains have other rails in one {unit} "
-            f"than in the next. {self._pair(*self._witness(group, size), group)}: no member in its {unit} is "
-            "on that rail."
+            f"{len(broken):,} of the {len(members):,} groups that span domains have other rails in one "
+            f"{unit} than in the next. {self._pair(*self._witness(group, size), group)}: no member in its "
+            f"{unit} is on that rail."
         )
 
     def _witness(self, group: Ints, size: int) -> tuple[int, int]:

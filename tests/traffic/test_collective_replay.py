@@ -186,7 +186,7 @@ class TestReductions:
 
 
 def tree_edges(low, high, count, parent=None):
-    """(child, parent), children first, of the in-order tree on the numbers between low and high, up to count."""
+    """(child, parent), children first, of the in-order tree between low and high, cut off at count."""
     if high - low < 2:
         return []
     middle = (low + high) // 2

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from railnet.catalog import load_catalog
+from railnet.catalogs import load_catalog
 from routing.router import RouteOptions
 from tests.support import flat_network, shared
 from traffic.collectives import Collective, TokenRouting

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from railnet.fabrics import FabricSpec, build_fabric
 from routing.router import RouteOptions
 from tests.support import flat_network
 from traffic.collectives import ALGORITHMS, OPS, Collective, TokenRouting
@@ -189,3 +190,12 @@ def test_constants_are_overridden_by_name_within_bounds():
     for table, message in (({"nic_eficiency": 1}, "nic_efficiency"), ({"hb_efficiency": 1.2}, "0.05 to 1")):
         with pytest.raises(InputError, match=message):
             IDEAL.overridden(table)
+
+
+def test_a_torus_reduction_fills_all_six_links():
+    chip = replace(GPU, hb_size=1, host_size=1, hb_topology="torus")
+    network = build_fabric(FabricSpec(kind="torus", shape="4x4x4", link_gbps=400), 64, chip).network()
+    timer = Communicator(network=network, accelerator=chip, constants=IDEAL)
+    assert timer.time_s(Collective("all_gather", everyone(64), 1e9)) == pytest.approx(
+        63 / 64 * 1e9 / (6 * NIC)
+    )

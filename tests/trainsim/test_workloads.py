@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from railnet.catalog import load_catalog
+from railnet.catalogs import load_catalog
 from railnet.fabrics import FabricSpec, build_fabric
 from routing.router import RouteOptions
 from tests.support import flat_network

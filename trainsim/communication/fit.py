@@ -52,8 +52,8 @@ class Measurement:
             raise unknown_name("measured collective", self.op, MEASURED_OPS)
         if self.gpus < 2 or not (0 < self.bytes < math.inf and 0 < self.time_s < math.inf):
             raise InputError(
-                f"a sample has {self.gpus} GPUs, {self.bytes:g} bytes and {self.time_s:g} s, but it needs 2 or "
-                "more GPUs and a positive size and time. Leave it out."
+                f"a sample has {self.gpus} GPUs, {self.bytes:g} bytes and {self.time_s:g} s, but it needs "
+                "2 or more GPUs and a positive size and time. Leave it out."
             )
         check_gpus(self.gpus)
         if not 1 <= self.gpus_per_host <= self.accelerator.host_size:
@@ -128,7 +128,8 @@ def predict_s(samples: Sequence[Measurement], constants: CommunicationConstants)
 
 def errors(samples: Sequence[Measurement], constants: CommunicationConstants) -> Floats:
     """Predicted over measured, less 1."""
-    return predict_s(samples, constants) / np.array([sample.time_s for sample in samples]) - 1
+    measured_s: Floats = np.array([sample.time_s for sample in samples])
+    return predict_s(samples, constants) / measured_s - 1
 
 
 def fit(

@@ -42,8 +42,8 @@ class LlmInference:
         for name in ("prefill_tp", "decode_tp"):
             if self.model.heads % getattr(self, name):
                 raise InputError(
-                    f"{name} is {getattr(self, name)}, but it must divide the model's {self.model.heads} heads. "
-                    f"Try {math.gcd(self.model.heads, getattr(self, name))}."
+                    f"{name} is {getattr(self, name)}, but it must divide the model's "
+                    f"{self.model.heads} heads. Try {math.gcd(self.model.heads, getattr(self, name))}."
                 )
 
     @property
@@ -75,9 +75,9 @@ class LlmInference:
         cell = width * (self.prefill_domains + self.decode_domains)
         if cell > min(self.gpus, _MAX_CELL_GPUS):
             raise InputError(
-                f"a cell needs ({self.prefill_domains} prefill + {self.decode_domains} decode) domains x {width} "
-                f"= {cell:,} GPUs, but it can have {min(self.gpus, _MAX_CELL_GPUS):,}. Use fewer domains a cell, "
-                "degrees that divide the HB domain, or more GPUs."
+                f"a cell needs ({self.prefill_domains} prefill + {self.decode_domains} decode) domains "
+                f"x {width} = {cell:,} GPUs, but it can have {min(self.gpus, _MAX_CELL_GPUS):,}. Use fewer "
+                "domains a cell, degrees that divide the HB domain, or more GPUs."
             )
         return width, self.gpus // cell
 
