@@ -230,8 +230,10 @@ def test_limits_are_checked_before_memory_is_spent(read):
 
 def test_too_many_rows_are_refused_before_they_are_parsed(read, monkeypatch):
     monkeypatch.setattr("traffic.files.formats.MAX_PAIRS", 1000)
+    full = HEADER + "0,1,5\n" * 999
+    assert read(full)[0].bytes_total == 5000
     with pytest.raises(InputError, match="over 1,000 rows"):
-        read(HEADER + "not even numbers\n" * 2000)
+        read(full + "0,1,not even a number")
 
 
 def mixed_matrix(seed=0, kinds=("tp", "dp")):

@@ -22,7 +22,6 @@ from traffic.matrix import TrafficMatrix
 from traffic.units import MAX_PAIRS
 
 _WRITERS = {".csv": write_pair_list, ".npz": write_npz, ".mtx": write_matrix_market, ".cm": write_htsim}
-_SPARE_LINES = 100  # titles and headers
 
 
 def read(path: Path, gpus: int | None) -> Read:
@@ -68,16 +67,18 @@ def read(path: Path, gpus: int | None) -> Read:
 
 
 def _check_large_text(path: Path, stream: BinaryIO) -> None:
-    """Refuse binary data or too many cells in a streaming pass, before the file is held in memory."""
-    lines = 0
+    """Refuse binary data or too many rows in a streaming pass, before the file is held in memory."""
     block = stream.read(1 << 20)
+    # Titles, headers and Matrix Market's size line are not pairs.
+    lines = -len(re.findall(rb'(?m)^[\0" ]*+\D', block[:10_000])) - block.startswith(b"%")
     if block.count(0) > 0.8 * len(block):
         decode(block, path)
     while block:
         lines += int(
             np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n" if b"\n" in block else "\r"))
         )
-        if lines > MAX_PAIRS + _SPARE_LINES:
+        unfinished = not block.endswith((b"\n", b"\r", b"\0"))
+        if lines + unfinished > MAX_PAIRS:
             raise InputError(
                 f"{path} has over {MAX_PAIRS:,} rows, which is the limit on explicit pairs. "
                 "Merge repeated pairs, or use fewer GPUs."
