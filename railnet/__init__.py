@@ -23,13 +23,21 @@ from traffic.errors import InputError, NoAnswerError
 if TYPE_CHECKING:
     from railnet.result import Result
     from traffic.matrix import TrafficMatrix
+    from trainsim.mesh.program import Mesh, Program
 
 # These need NumPy, which `railnet --help` should not wait for.
-_LAZY = {"Result": "railnet.result", "TrafficMatrix": "traffic.matrix"}
+_LAZY = {
+    "Mesh": "trainsim.mesh.program",
+    "Program": "trainsim.mesh.program",
+    "Result": "railnet.result",
+    "TrafficMatrix": "traffic.matrix",
+}
 
 __all__ = [
     "InputError",
+    "Mesh",
     "NoAnswerError",
+    "Program",
     "Result",
     "TrafficMatrix",
     "calibrate",

@@ -108,7 +108,14 @@ class Job:
     @property
     def pipeline(self) -> Pipeline:
         layout = self.layout
-        return Pipeline(layout.schedule, layout.pp, layout.vpp, self.micro_batches)
+        layers, slots = self.model.layers, layout.pp * layout.vpp
+        unevenness = -(-layers // slots) * slots / layers
+        return Pipeline(layout.schedule, layout.pp, layout.vpp, self.micro_batches, unevenness)
+
+    @property
+    def busiest_expert_load(self) -> float:
+        """Over the mean. No rank can get more than all its group's tokens."""
+        return min(self.expert_skew, self.layout.ep)
 
     def to_dict(self) -> dict[str, Any]:
         """The options that resolve to this job, by name."""

@@ -1,11 +1,12 @@
 """The memory of the heaviest GPU."""
 
+from collections import defaultdict
 from functools import lru_cache
 from typing import NamedTuple
 
 from trainsim.llm.blocks import Shape, block, shape_of
 from trainsim.llm.job import ACTIVATION_BYTES, DTYPE_BYTES, Job
-from trainsim.llm.stages import Contents, stage_runs, stage_weights
+from trainsim.llm.stages import Weights, stage_runs, stage_weights
 
 OPTIMIZER_BYTES = 12  # Adam: a 32-bit copy of each weight and two moments
 
@@ -20,50 +21,57 @@ class Memory(NamedTuple):
 
 
 class _Footprint(NamedTuple):
+    """Of the first stage of a run."""
+
+    stage: int
     kept_bytes: float  # by the layers, for one micro-batch
-    once_bytes: float  # the loss, and the block being recomputed
     loss_bytes: float
-    dense: float
-    experts: float
+    remade_bytes: float  # of the one layer that is being recomputed
+    weights: Weights
     largest_block: float  # parameters
 
 
-@lru_cache(maxsize=65536)
-def _footprint(contents: Contents, shape: Shape) -> _Footprint:
-    blocks = {name: block(name, shape) for name, _ in contents}
-    loss_bytes = blocks["loss"].kept_bytes if "loss" in blocks else 0
-    kept_bytes = sum(count * blocks[name].kept_bytes for name, count in contents) - loss_bytes
-    remade = {name: sized.remade_bytes for name, sized in blocks.items()}
-    attention_bytes = max(remade.get("attention", 0), remade.get("windowed attention", 0))
-    layer_bytes = attention_bytes + max(
-        remade.get("mlp", 0), remade.get("router", 0) + remade.get("experts", 0)
-    )
-    dense, experts, _ = stage_weights(contents, shape)
-    largest = max(sized.parameters + sized.expert_parameters for sized in blocks.values())
-    return _Footprint(kept_bytes, max(loss_bytes, layer_bytes), loss_bytes, dense, experts, largest)
+@lru_cache(maxsize=16384)
+def _footprints(shape: Shape, pp: int, vpp: int, expert_skew: float) -> tuple[_Footprint, ...]:
+    result = []
+    for run in stage_runs(shape.model, pp, vpp):
+        kept: dict[str, float] = defaultdict(float)
+        remade: dict[str, float] = defaultdict(float)
+        largest = 0.0
+        for name, count in run.contents:
+            sized, load = block(name, shape), expert_skew if name == "experts" else 1
+            kept[name], remade[name] = count * load * sized.kept_bytes, load * sized.remade_bytes
+            largest = max(largest, sized.parameters + sized.expert_parameters)
+        loss_bytes = kept.pop("loss", 0)
+        remade_bytes = max(remade["attention"], remade["windowed attention"])
+        remade_bytes += max(remade["mlp"], remade["router"] + remade["experts"])
+        weights = stage_weights(run.contents, shape)
+        result.append(
+            _Footprint(run.stages[0], sum(kept.values()), loss_bytes, remade_bytes, weights, largest)
+        )
+    return tuple(result)
 
 
 def memory(job: Job) -> Memory:
-    layout, shape, pipeline = job.layout, shape_of(job), job.pipeline
-    sizes = layout.grid.sizes
-    grad_bytes, zero = DTYPE_BYTES[job.grad_dtype], layout.zero
+    layout, pipeline = job.layout, job.pipeline
+    grid, vpp, zero, grad_bytes = layout.grid, layout.vpp, layout.zero, DTYPE_BYTES[job.grad_dtype]
     candidates = []
-    for run in stage_runs(job.model, layout.pp, layout.vpp):
-        kept_bytes, once_bytes, loss_bytes, dense, experts, largest = _footprint(run.contents, shape)
-        whole = dense + experts
-        sharded = dense / (sizes["shard"] * sizes["cp"]) + experts / sizes["expert_shard"]
+    for stage, kept_bytes, loss_bytes, remade_bytes, weights, largest in _footprints(
+        shape_of(job), layout.pp, vpp, job.busiest_expert_load
+    ):
+        whole, sharded = weights.dense + weights.experts, weights.sharded(grid)
         # ZeRO 2 and 3 hold two blocks whole: the one at work and the one on the wire. An interleaved pipeline
         # holds a chunk for a whole round.
-        working = min(whole, sharded + max(2 * largest, whole / layout.vpp if layout.vpp > 1 else 0))
-        held = pipeline.in_flight(run.stages[0])
-        if layout.schedule == "gpipe":
-            once_bytes += (held - 1) * loss_bytes
+        working = whole if zero < 2 else min(whole, sharded + max(2 * largest, whole / vpp if vpp > 1 else 0))
+        held = pipeline.in_flight(stage)
+        # The loss's backward pass follows its forward pass at once, unless all forward passes come first.
+        waiting_bytes = (held - 1) * loss_bytes if layout.schedule == "gpipe" else 0
         candidates.append(
             Memory(
                 ACTIVATION_BYTES * (working if zero == 3 else whole),
-                grad_bytes * (working if zero >= 2 else whole),
+                grad_bytes * working,
                 OPTIMIZER_BYTES * (sharded if zero else whole),
-                kept_bytes * held / layout.vpp + once_bytes,
+                kept_bytes * held / vpp + waiting_bytes + max(loss_bytes, remade_bytes),
             )
         )
     return max(candidates, key=sum)

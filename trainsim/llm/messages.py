@@ -49,7 +49,7 @@ def collective(job: Job, message: Message, stages: tuple[int, ...] = ()) -> Coll
             groups=experts.groups,
             top_groups=experts.top_groups,
             deduplicate=job.deduplicate,
-            skew=job.expert_skew,
+            skew=job.busiest_expert_load,
         )
     return Collective(
         op=op,

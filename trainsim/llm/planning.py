@@ -24,13 +24,15 @@ from trainsim.llm.space import Space
 from trainsim.llm.stages import stage_runs
 from trainsim.llm.timing import Timer
 
-Bound = Callable[[Job], float]
+Bound = Callable[[Job, float], float]  # of a node, given its parent's
 Branch = Callable[[Job], Iterator[Job]]
+
+_PIPELINES = 4  # the level that settles the last of the degrees
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plans:
-    """Fastest first. No two share their degrees, vpp and micro-batch."""
+    """Fastest first. No two share their degrees and micro-batch."""
 
     jobs: tuple[Job, ...]
     estimates: tuple[Estimate, ...]
@@ -61,8 +63,8 @@ def search(
     while heap and len(found) < top:
         bound_s, _, level, job = heapq.heappop(heap)
         layout = job.layout
-        key = layout.tp, layout.cp, layout.ep, layout.etp, layout.pp, layout.vpp, layout.micro_batch
-        if level >= routing - 1 and key in found:
+        key = layout.tp, layout.cp, layout.ep, layout.etp, layout.pp, layout.micro_batch
+        if level > _PIPELINES and key in found:
             continue
         try:
             if level > routing:
@@ -70,7 +72,9 @@ def search(
             elif level < routing:
                 branch, bound = levels[level]
                 for child in branch(job) if branch else (job,):
-                    heapq.heappush(heap, (max(bound_s, bound(child)), next(serial), level + 1, child))
+                    heapq.heappush(
+                        heap, (max(bound_s, bound(child, bound_s)), next(serial), level + 1, child)
+                    )
             elif accept is None or accept(job):
                 heapq.heappush(heap, (exact.time(job).iteration_s, next(serial), level + 1, job))
                 evaluated += 1
@@ -87,7 +91,7 @@ def search(
 def _levels(
     space: Space, communicator: Communicator, timer: Callable[[Callable[[Collective], float]], Timer]
 ) -> list[tuple[Branch | None, Bound]]:
-    """The steps from the top of the tree to a layout worth routing: each branches, or tightens, and bounds."""
+    """From the top of the tree to a layout worth routing: each step may branch, and then bounds."""
 
     def bounding(*kinds: str) -> Timer:
         return timer(lambda each: communicator.bound_s(each) if each.kind in kinds else 0.0)
@@ -96,13 +100,14 @@ def _levels(
     # Where tp, cp and ep lead the order of ranks, their groups are the same whatever the pipeline.
     layer = bounding("tp", "cp", "ep") if (space.options.order or "tp-cp-ep").startswith("tp-cp-ep") else free
     return [
-        (None, partial(_busy_s, free)),
-        (None, partial(_busy_s, layer)),
-        (space.experts, partial(_busy_s, free, experts=True)),
-        (None, partial(_busy_s, layer, experts=True)),
-        (space.pipelines, lambda job: layer.time(job).pipeline_s),
-        (space.shardings, lambda job: layer.time(job).iteration_s),
-        (None, lambda job: whole.time(job).iteration_s),
+        (None, lambda job, _: _busy_s(free, job)),
+        (None, lambda job, _: _busy_s(layer, job)),
+        (space.experts, lambda job, _: _busy_s(free, job, experts=True)),
+        (None, lambda job, _: _busy_s(layer, job, experts=True)),
+        (space.pipelines, _with_bubble_s),
+        (space.fitted, lambda job, _: layer.time(job).pipeline_s),
+        (space.shardings, lambda _, above_s: above_s),
+        (None, lambda job, _: whole.time(job).iteration_s),
     ]
 
 
@@ -111,8 +116,16 @@ def _busy_s(timer: Timer, job: Job, experts: bool = False) -> float:
     layout = job.layout
     (whole,) = stage_runs(job.model, 1, 1)
     contents = tuple(entry for entry in whole.contents if experts or entry[0] != "experts")
-    (forward, backward, _), _ = timer.stage(job, shape_of(job), layout.grid, contents)
+    forward, backward, _ = timer.stage(job, shape_of(job), layout.grid, contents)
     return (sum(forward) + sum(backward)) * job.global_batch / (layout.dp * layout.micro_batch)
+
+
+def _with_bubble_s(job: Job, busy_s: float) -> float:
+    """Equal stages make the shortest interleaved pipeline. Other schedules can gain from a heavy first stage."""
+    _, stages, chunks, batches, unevenness = job.pipeline
+    if chunks == 1 or batches * chunks < unevenness:
+        return busy_s
+    return busy_s * (1 + (stages - 1) * unevenness / (chunks * batches))
 
 
 def _why_none(space: Space, communicator: Communicator) -> str:
@@ -120,10 +133,10 @@ def _why_none(space: Space, communicator: Communicator) -> str:
     what = f"{job.model.name} on {job.gpus:,} {accelerator.name} GPUs"
     if space.least_bytes < float("inf"):
         return (
-            f"no layout of {what} fits: the leanest needs {format_bytes(space.least_bytes)} a GPU, and there are "
-            f"{format_bytes(accelerator.memory_bytes)}. Use more GPUs or a shorter sequence, or fix fewer options."
+            f"no layout of {what} fits: the leanest needs {format_bytes(space.least_bytes)} a GPU, and there "
+            f"are {format_bytes(accelerator.memory_bytes)}. Use more GPUs, or fix fewer options."
         )
     return (
-        f"no layout of {what} with a batch of {job.global_batch:,} is legal. Change the batch or the GPU count, "
-        f"or fix fewer options. One rule that was broken: {space.problem or 'the degrees must multiply out.'}"
+        f"no layout of {what} with a batch of {job.global_batch:,} is legal. Change the batch or the GPU "
+        f"count, or fix fewer options. {space.problem and 'For example, '}{space.problem}"
     )

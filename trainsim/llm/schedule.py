@@ -12,6 +12,7 @@ class Pipeline(NamedTuple):
     stages: int
     chunks: int  # on each stage
     micro_batches: int
+    unevenness: float = 1  # the layers of the largest chunk over those of the mean chunk
 
     @property
     def rounds(self) -> int:
@@ -49,7 +50,7 @@ def length(pipeline: Pipeline, loads: Sequence[Load]) -> tuple[float, int]:
     It is the longest of the paths that fill the pipeline up to one stage, do all the work of that stage and
     drain. That is exact for equal stages, and close for unequal ones.
     """
-    schedule, stages, chunks, batches = pipeline
+    schedule, stages, chunks, batches, unevenness = pipeline
     if schedule == "gpipe":
         forward_s = max(load.forward_s for load in loads)
         backward_s = max(load.backward_s for load in loads)
@@ -66,7 +67,8 @@ def length(pipeline: Pipeline, loads: Sequence[Load]) -> tuple[float, int]:
         step_s = forward_s + backward_s
         if chunks > 1:
             time_s = max(
-                batches * step_s + (total_s - step_s) / chunks, total_s + (batches - 1) * step_s / chunks
+                batches * step_s + (total_s - step_s) / chunks * unevenness,
+                total_s + (batches - 1) * step_s / chunks,
             )
         else:
             time_s = 0.0

@@ -25,6 +25,19 @@ def _choices(given: T | None, free: Iterable[T]) -> Iterable[T]:
     return free if given is None else (given,)
 
 
+def _with(value: T, **changes: object) -> T:
+    """`dataclasses.replace` for a Job or a Layout, which check nothing. It is ten times as fast."""
+    copy = object.__new__(type(value))
+    vars(copy).update(vars(value), **changes)
+    return copy
+
+
+def chunk_counts(layers: int, pp: int) -> list[int]:
+    """The values of vpp that make the largest chunk smaller than the one before. The others only add hops."""
+    counts = range((layers + 2) // pp if pp > 1 else 1, 0, -1)
+    return sorted({-(-layers // (pp * vpp)): vpp for vpp in counts}.values())
+
+
 class Space:
     """Until a level settles it, a choice has the value that takes the least time or memory."""
 
@@ -41,7 +54,8 @@ class Space:
         for layer in self.layers():
             for experts in self.experts(layer):
                 for pipeline in self.pipelines(experts):
-                    yield from self.shardings(pipeline)
+                    for fitted in self.fitted(pipeline):
+                        yield from self.shardings(fitted)
 
     def layers(self) -> Iterator[Job]:
         """How a layer is split: tp, cp and the micro-batch."""
@@ -75,7 +89,7 @@ class Space:
                         cp_mode=mode,
                     )
                     if self._depths(layout):
-                        yield replace(job, layout=layout)
+                        yield _with(job, layout=layout)
 
     def experts(self, job: Job) -> Iterator[Job]:
         """ep and etp."""
@@ -84,15 +98,15 @@ class Space:
             return
         for ep in _choices(self.options.ep, divisors(job.model.experts.count)):
             for etp in _choices(self.options.etp, sorted({1, job.layout.tp})):
-                layout = replace(job.layout, ep=ep, etp=etp)
+                layout = _with(job.layout, ep=ep, etp=etp)
                 if not self._breaks(checks.expert_problem(job.model, layout)):
-                    yield replace(job, layout=layout)
+                    yield _with(job, layout=layout)
 
     def pipelines(self, job: Job) -> Iterator[Job]:
         """pp, and with it dp; and vpp."""
         options = self.options
         for pp, dp in self._depths(job.layout):
-            layout = replace(
+            layout = _with(
                 job.layout,
                 pp=pp,
                 dp=dp,
@@ -101,23 +115,33 @@ class Space:
             )
             if self._breaks(checks.expert_problem(job.model, layout)):
                 continue
-            most = (job.model.layers + 2) // pp if pp > 1 and options.schedule in (None, "interleaved") else 1
-            least = 2 if pp > 1 and options.schedule == "interleaved" else 1
-            for vpp in _choices(options.vpp, range(least, most + 1)):
+            counts = chunk_counts(job.model.layers, pp) if options.schedule in (None, "interleaved") else [1]
+            for vpp in _choices(options.vpp, counts[pp > 1 and options.schedule == "interleaved" :]):
                 schedule = schedule_of(options, vpp)
                 if not self._breaks(checks.pipeline_problem(job.model, pp, vpp, schedule)):
-                    yield from self._fitted(job, replace(layout, vpp=vpp, schedule=schedule))
+                    yield _with(job, layout=_with(layout, vpp=vpp, schedule=schedule))
+
+    def fitted(self, job: Job) -> Iterator[Job]:
+        """The job with the least recomputation, no less than it has, that makes it fit; or nothing."""
+        layout = job.layout
+        for recompute in _choices(self.options.recompute, RECOMPUTE[RECOMPUTE.index(layout.recompute) :]):
+            job = _with(job, layout=_with(layout, recompute=recompute))
+            needed_bytes = sum(memory(job))
+            self.least_bytes = min(self.least_bytes, needed_bytes)
+            if needed_bytes <= self.memory_bytes:
+                yield job
+                return
 
     def shardings(self, job: Job) -> Iterator[Job]:
         """The ZeRO stage, the order of ranks, and at last the recomputation."""
         layout = job.layout
         orders = ORDERS if layout.pp > 1 and layout.dp > 1 else ORDERS[:1]
         for zero in _choices(self.options.zero, (1, 0, 2, 3) if layout.dp * layout.cp > 1 else (1,)):
-            for fitted in self._fitted(job, replace(layout, zero=zero)):
+            for fitted in self.fitted(_with(job, layout=_with(layout, zero=zero))):
                 for order in _choices(self.options.order, orders):
-                    ordered = replace(fitted.layout, order=order)
+                    ordered = _with(fitted.layout, order=order)
                     if not checks.expert_problem(job.model, ordered):
-                        yield replace(job, layout=ordered)
+                        yield _with(job, layout=ordered)
 
     def _depths(self, layout: Layout) -> list[tuple[int, int]]:
         """The legal pairs of pp and dp."""
@@ -131,17 +155,6 @@ class Space:
             and not self._breaks(checks.batch_problem(job.global_batch, rest // pp, layout.micro_batch))
             and not self._breaks(checks.shard_problem(rest // pp, options.shard_size or 1))
         ]
-
-    def _fitted(self, job: Job, layout: Layout) -> Iterator[Job]:
-        for recompute in _choices(self.options.recompute, RECOMPUTE[RECOMPUTE.index(layout.recompute) :]):
-            candidate = replace(
-                job, layout=layout if recompute == layout.recompute else replace(layout, recompute=recompute)
-            )
-            needed_bytes = sum(memory(candidate))
-            self.least_bytes = min(self.least_bytes, needed_bytes)
-            if needed_bytes <= self.memory_bytes:
-                yield candidate
-                return
 
     def _breaks(self, problem: str | None) -> bool:
         self.problem = self.problem or problem or ""

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from trainsim.llm.blocks import Shape, block, block_names
+from trainsim.llm.job import Grid
 from trainsim.model import Model
 
 Contents = tuple[tuple[str, int], ...]  # each kind of block, and how many of it
@@ -25,6 +26,10 @@ class Weights(NamedTuple):
     dense: float
     experts: float
     replicated: float
+
+    def sharded(self, grid: Grid) -> float:
+        sizes = grid.sizes
+        return self.dense / (sizes["shard"] * sizes["cp"]) + self.experts / sizes["expert_shard"]
 
 
 def layers_by_slot(layers: int, slots: int) -> list[int]:
@@ -60,6 +65,7 @@ def stage_runs(model: Model, pp: int, vpp: int) -> tuple[Run, ...]:
     return tuple(runs)
 
 
+@lru_cache(maxsize=16384)
 def stage_weights(contents: Contents, shape: Shape) -> Weights:
     dense = experts = replicated = 0.0
     for name, count in contents:

@@ -19,7 +19,7 @@ from trainsim.llm.messages import (
     tied_table_message,
 )
 from trainsim.llm.schedule import Load, length
-from trainsim.llm.stages import Contents, Weights, stage_runs, stage_weights
+from trainsim.llm.stages import Contents, Run, Weights, stage_runs, stage_weights
 from trainsim.mesh.rules import Pass
 
 # Bytes moved to add one 16-bit gradient to its buffer, by the buffer's width. Into 32 bits it is also cast
@@ -64,9 +64,20 @@ class _Kernels(NamedTuple):
     flash: float
 
 
+class _State(NamedTuple):
+    """Seconds that a stage spends on its weights and gradients, before any overlap."""
+
+    once_forward: float  # an iteration
+    once_backward: float
+    each_forward: float  # round of micro-batches
+    each_backward: float
+    replicated: float
+    optimizer: float
+
+
 def _exposed_s(time_s: float, window_s: float, hidden: float) -> float:
     """Communication beside `window_s` of compute. The two share cores and memory, so not all is hidden."""
-    return time_s - hidden * min(time_s, window_s)
+    return time_s - hidden * (time_s if time_s < window_s else window_s)
 
 
 class Timer:
@@ -94,46 +105,76 @@ class Timer:
         self._messages: dict[tuple[Grid, Message], float] = {}
         self._kernels: dict[tuple[str, Shape], tuple[_Kernels, _Kernels, _Kernels]] = {}
         self._blocks: dict[tuple[str, Shape, Grid], StageTime] = {}
-        self._layers: dict[tuple[Contents, Shape, Grid], tuple[StageTime, Weights]] = {}
+        self._pipelines: dict[tuple[Shape, Grid, int], list[tuple[Run, StageTime, Weights]]] = {}
+        self._states: dict[tuple[Grid, int, Weights, int], _State] = {}
+        self._tied_s: dict[tuple[Grid, int], float] = {}
 
     def time(self, job: Job) -> Timing:
         layout, shape, pipeline = job.layout, shape_of(job), job.pipeline
-        grid, hidden = layout.grid, self._constants["dp_hidden"]
-        hop_s = self._hop_s(job, shape, grid)
-        hops_hide = job.stack.overlap_pp and layout.vpp > 1
+        grid, per_round = layout.grid, pipeline.micro_batches / pipeline.rounds
+        dp_hidden = self._constants["dp_hidden"] if job.stack.overlap_dp else 0
         stages, loads = [], []
         sync_s = optimizer_s = 0.0
-        for run in stage_runs(job.model, layout.pp, layout.vpp):
-            (forward, backward, late_s), weights = self.stage(job, shape, grid, run.contents)
-            pp_s = [hop_s * layout.vpp] * 2
-            if hops_hide:
-                pp_s = [_exposed_s(pp_s[0], spent.compute, hidden) for spent in (forward, backward)]
-            dp_s, once_s = self._data_parallel_s(job, grid, weights, run.layers, forward, backward)
-            forward, backward = Spent(*forward[:4], pp_s[0], dp_s[0]), Spent(*backward[:4], pp_s[1], dp_s[1])
-            stages.append(StageTime(forward, backward, late_s))
+        for run, stage, weights in self._pipeline(job, shape, grid):
+            state = self._state(job, grid, weights, run.layers)
+            forward, backward, late_s = stage
+            # The first layer's gather and the last one's reduction have nothing to hide behind.
+            hidden = dp_hidden * (1 - 1 / max(run.layers, 1))
+            there_s, back_s = forward.compute * per_round, backward.compute * per_round
+            if state.each_forward or state.each_backward:
+                forward = Spent(*forward[:-1], _exposed_s(state.each_forward, there_s, hidden) / per_round)
+                backward = Spent(*backward[:-1], _exposed_s(state.each_backward, back_s, hidden) / per_round)
+                stage = StageTime(forward, backward, late_s)
+            stages.append(stage)
             loads.append(Load(len(run.stages), sum(forward), sum(backward), late_s))
-            sync_s = max(sync_s, once_s)
-            optimizer_s = max(optimizer_s, self._optimizer_s(job, grid, weights))
-        if message := tied_table_message(job, shape):
-            sync_s += self._time_s(collective(job, message, (0, layout.pp - 1)))
+            once_s = _exposed_s(state.once_forward, there_s, hidden) + _exposed_s(
+                state.once_backward, back_s, hidden
+            )
+            sync_s = max(sync_s, once_s + state.replicated)
+            optimizer_s = max(optimizer_s, state.optimizer)
+        if job.model.tied_embeddings:
+            if (grid, layout.zero) not in self._tied_s:
+                message = tied_table_message(job, shape)
+                ends = (0, layout.pp - 1)
+                self._tied_s[grid, layout.zero] = (
+                    self._time_s(collective(job, message, ends)) if message else 0
+                )
+            sync_s += self._tied_s[grid, layout.zero]
         pipeline_s, pace = length(pipeline, loads)
         return Timing(pipeline_s, sync_s, optimizer_s, stages, pace)
+
+    def stage(self, job: Job, shape: Shape, grid: Grid, contents: Contents) -> StageTime:
+        """Some blocks, for one micro-batch."""
+        sums, late_s = [[0.0] * 4, [0.0] * 4], 0.0
+        for name, count in contents:
+            timed = self.block(job, name, shape, grid)
+            late_s += count * timed.weight_gradient_s
+            for total, spent in zip(sums, (timed.forward, timed.backward), strict=True):
+                for cause in range(4):
+                    total[cause] += count * spent[cause]
+        forward, backward = Spent(*sums[0]), Spent(*sums[1])
+        if job.stack.overlap_ep:
+            # One micro-batch's tokens travel while another's pass, in the other direction, computes.
+            window_s, hidden = (forward.compute + backward.compute) / 2, self._constants["ep_hidden"]
+            forward = forward._replace(ep=_exposed_s(forward.ep, window_s, hidden))
+            backward = backward._replace(ep=_exposed_s(backward.ep, window_s, hidden))
+        return StageTime(forward, backward, late_s)
 
     def block(self, job: Job, name: str, shape: Shape, grid: Grid) -> StageTime:
         """One block for one micro-batch."""
         key = name, shape, grid
-        if key not in self._blocks:
+        if (found := self._blocks.get(key)) is None:
             sized = block(name, shape)
             if (name, shape) not in self._kernels:
                 self._kernels[name, shape] = self._block_kernels(job, name, sized)
             forward, backward, late = self._kernels[name, shape]
             both = _Kernels(backward.total + late.total, backward.products + late.products, backward.flash)
-            self._blocks[key] = StageTime(
+            found = self._blocks[key] = StageTime(
                 self._pass(job, grid, sized.passes[Pass.FORWARD], forward),
                 self._pass(job, grid, sized.passes[Pass.BACKWARD], both),
                 late.total,
             )
-        return self._blocks[key]
+        return found
 
     def _message_s(self, job: Job, grid: Grid, message: Message) -> float:
         """Routed on the groups of all stages at once, as they run in a full pipeline."""
@@ -144,7 +185,7 @@ class Timer:
 
     def _block_kernels(self, job: Job, name: str, sized: Block) -> tuple[_Kernels, _Kernels, _Kernels]:
         constants, wide = self._constants, self._wide
-        scale = self._slowest * (job.expert_skew if name == "experts" and job.layout.ep > 1 else 1)
+        scale = self._slowest * (job.busiest_expert_load if name == "experts" else 1)
         result = []
         for during, work in sized.passes.items():
             products_s = sum(times * wide.product_s(product) for product, times in work.products)
@@ -157,9 +198,8 @@ class Timer:
             if during is not Pass.WEIGHT_GRADIENT:
                 idle_s += constants["routing_s"] if name == "experts" else 0
             elif not job.stack.fused_accumulation:
-                moved_bytes += (sized.parameters + sized.expert_parameters) * _ACCUMULATION_BYTES[
-                    DTYPE_BYTES[job.grad_dtype]
-                ]
+                each_bytes = _ACCUMULATION_BYTES[DTYPE_BYTES[job.grad_dtype]]
+                moved_bytes += (sized.parameters + sized.expert_parameters) * each_bytes
             total_s = scale * (products_s + flash_s + moved_bytes / wide.bytes_per_s) + idle_s
             result.append(_Kernels(total_s, products_s, flash_s))
         return result[0], result[1], result[2]
@@ -186,63 +226,42 @@ class Timer:
         cp_s += _exposed_s(ring_s, kernels.flash, hidden)
         return Spent(kernels.total, tp_s, cp_s, ep_s)
 
-    def stage(self, job: Job, shape: Shape, grid: Grid, contents: Contents) -> tuple[StageTime, Weights]:
-        key = contents, shape, grid
-        if key not in self._layers:
-            sums, late_s = [[0.0] * 4, [0.0] * 4], 0.0
-            for name, count in contents:
-                timed = self.block(job, name, shape, grid)
-                late_s += count * timed.weight_gradient_s
-                for total, spent in zip(sums, (timed.forward, timed.backward), strict=True):
-                    for cause in range(4):
-                        total[cause] += count * spent[cause]
-            if job.stack.overlap_ep:
-                # One micro-batch's tokens travel while another's pass, in the other direction, computes.
-                window_s = (sums[0][0] + sums[1][0]) / 2
-                for total in sums:
-                    total[3] = _exposed_s(total[3], window_s, self._constants["ep_hidden"])
-            self._layers[key] = (
-                StageTime(Spent(*sums[0]), Spent(*sums[1]), late_s),
-                stage_weights(contents, shape),
-            )
-        return self._layers[key]
+    def _pipeline(self, job: Job, shape: Shape, grid: Grid) -> list[tuple[Run, StageTime, Weights]]:
+        """Each run of stages, with its hops but without data parallelism."""
+        layout = job.layout
+        key = shape, grid, layout.vpp
+        if (found := self._pipelines.get(key)) is None:
+            found = self._pipelines[key] = []
+            hops_s = layout.vpp * self._hop_s(job, shape, grid) if layout.pp > 1 else 0.0
+            hidden = self._constants["dp_hidden"] if job.stack.overlap_pp and layout.vpp > 1 else 0
+            for run in stage_runs(job.model, layout.pp, layout.vpp):
+                forward, backward, late_s = self.stage(job, shape, grid, run.contents)
+                forward = Spent(*forward[:4], _exposed_s(hops_s, forward.compute, hidden))
+                backward = Spent(*backward[:4], _exposed_s(hops_s, backward.compute, hidden))
+                found.append((run, StageTime(forward, backward, late_s), stage_weights(run.contents, shape)))
+        return found
 
     def _hop_s(self, job: Job, shape: Shape, grid: Grid) -> float:
-        layout = job.layout
-        if layout.pp == 1:
-            return 0.0
         send, *gathers = hop_messages(job, shape)
-        if layout.vpp > 1:
+        if job.layout.vpp > 1:
             send = send._replace(op="shift")
         return self._constants["hop_s"] + sum(self._message_s(job, grid, each) for each in (send, *gathers))
 
-    def _data_parallel_s(
-        self, job: Job, grid: Grid, weights: Weights, layers: int, forward: Spent, backward: Spent
-    ) -> tuple[list[float], float]:
-        """Exposed time in the forward and the backward pass of each micro-batch, and once an iteration."""
-        each_s, once_s = [0.0, 0.0], [0.0, 0.0]
-        for sync in syncs(job, weights, layers):
-            time_s = sync.buckets * self._message_s(job, grid, sync.message)
-            (each_s if sync.each_round else once_s)[sync.during is not Pass.FORWARD] += time_s
-        per_round = job.micro_batches / job.pipeline.rounds
-        if job.stack.overlap_dp:
-            # The first gather and the last reduction have nothing to hide behind.
-            vpp = job.layout.vpp
-            share = 1 - 1 / max(vpp, layers, 1)
-            hidden = self._constants["dp_hidden"] * share
-            for index, spent in enumerate((forward, backward)):
-                window_s = spent.compute * per_round
-                each_s[index] = _exposed_s(each_s[index], window_s, hidden)
-                once_s[index] = _exposed_s(once_s[index], window_s, hidden)
-        message = replicated_message(job, weights)
-        replicated_s = self._message_s(job, grid, message) if message else 0.0
-        return [each_s[0] / per_round, each_s[1] / per_round], once_s[0] + once_s[1] + replicated_s
-
-    def _optimizer_s(self, job: Job, grid: Grid, weights: Weights) -> float:
-        dense, experts, _ = weights
-        if job.layout.zero:
-            dense, experts = (
-                dense / (grid.sizes["shard"] * grid.sizes["cp"]),
-                experts / grid.sizes["expert_shard"],
+    def _state(self, job: Job, grid: Grid, weights: Weights, layers: int) -> _State:
+        key = grid, job.layout.zero, weights, layers
+        if (found := self._states.get(key)) is None:
+            moving_s = [0.0] * 4
+            for message, buckets, during, each_round in syncs(job, weights, layers):
+                moving_s[2 * each_round + (during is not Pass.FORWARD)] += buckets * self._message_s(
+                    job, grid, message
+                )
+            replicated = replicated_message(job, weights)
+            updated = weights.sharded(grid) if job.layout.zero else weights.dense + weights.experts
+            found = self._states[key] = _State._make(
+                (
+                    *moving_s,
+                    self._message_s(job, grid, replicated) if replicated else 0.0,
+                    updated * self._constants["optimizer_bytes"] / self._wide.bytes_per_s,
+                )
             )
-        return (dense + experts) * self._constants["optimizer_bytes"] / self._wide.bytes_per_s
+        return found

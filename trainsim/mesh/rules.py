@@ -4,7 +4,7 @@ A layout maps dims to mesh axes, and a tensor is replicated along the axes that 
 derived here holds names only, so one derivation serves every size of the dims and the axes.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from math import prod
@@ -61,18 +61,21 @@ class Derivation:
     masks: tuple[Tensor, ...]  # held likewise, at one byte an element
 
 
-def check_legal(steps: tuple[Step, ...], layout: Mapping[str, str]) -> None:
+def scopes(steps: tuple[Step, ...]) -> Iterator[Dims]:
+    """Dims that must lie on different axes: those of each side of a reshape, and all of any other step."""
     for step in steps:
-        # A reshape's two sides are laid out separately; any other step works on the union of its dims.
-        scopes = (step.inputs[0].dims, step.output.dims) if step.function in RESHAPES else (step.dims,)
-        for dims in scopes:
-            holder: dict[str, str] = {}
-            for dim in dims:
-                if dim in layout and holder.setdefault(layout[dim], dim) != dim:
-                    raise InputError(
-                        f"the layout puts {holder[layout[dim]]} and {dim} on the axis {layout[dim]}, but "
-                        f"the step that makes {step.output.name} uses both dims. Move one to another axis."
-                    )
+        yield from (step.inputs[0].dims, step.output.dims) if step.function in RESHAPES else (step.dims,)
+
+
+def check_legal(steps: tuple[Step, ...], layout: Mapping[str, str]) -> None:
+    for dims in scopes(steps):
+        holder: dict[str, str] = {}
+        for dim in dims:
+            if dim in layout and holder.setdefault(layout[dim], dim) != dim:
+                raise InputError(
+                    f"the layout puts {holder[layout[dim]]} and {dim} on the axis {layout[dim]}, but one step "
+                    f"uses both, among [{' '.join(dims)}]. Move one to another axis."
+                )
 
 
 def derive(
