@@ -28,14 +28,17 @@ class Nccl:
         }
 
 
-def readiness(design: Design, *, advise: bool = True) -> Nccl:
-    machine = design.machine
-    checks = [
-        nccl.check(design.phases[name], machine.network, own.gpu_of_rank)
+def nccl_checks(design: Design) -> list[nccl.Readiness]:
+    return [
+        nccl.check(design.phases[name], design.machine.network, own.gpu_of_rank)
         for name, own in design.communicators.items()
     ]
+
+
+def readiness(design: Design) -> Nccl:
+    machine, checks = design.machine, nccl_checks(design)
     problems = [problem for check in checks for problem in check.problems]
-    remedies = tuple(_remedies(design)) if problems and advise else ()
+    remedies = tuple(_remedies(design)) if problems else ()
     iteration_s = None
     if not problems and checks[0].applies:
         try:

@@ -6,6 +6,7 @@ from railnet.options.study import CLUSTER, FABRIC, JOB, PRICES, ROUTING, names_i
 
 _DESIGN = (*names_in(CLUSTER, FABRIC, PRICES, JOB, ROUTING), "jobs")
 _MATRIX = ("matrix", "pattern", "bytes")
+_CAPS = ("budget_usd", "power_cap_w", "max_tiers")
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,21 @@ COMMANDS = {
     "plan": Command("find the fastest layouts that fit", (*_DESIGN, "top", "html")),
     "size": Command(
         "find the cheapest switches for some jobs or matrices",
-        (*_DESIGN, "matrices", "pattern", "bytes", "max_slowdown", "html"),
+        (*_DESIGN, "matrices", "pattern", "bytes", "max_slowdown", *_CAPS, "html"),
         "matrices",
     ),
     "sweep": Command("run a grid of options from a study", (*_DESIGN, "out", "scheduler", "workers", "html")),
-    "faults": Command("what failures cost", (*_DESIGN, "html")),
+    "faults": Command("what failures cost", (*_DESIGN, "trials", "spare_hosts", "html")),
     "validate": Command("predict measured runs", ("runs", "catalog", "html"), "runs"),
     "calibrate": Command(
         "fit constants to nccl-tests logs or measured runs",
-        ("measurements", *(name for name in names_in(CLUSTER) if name != "gpus"), "catalog", "out"),
+        (
+            "measurements",
+            "holdout",
+            *(name for name in names_in(CLUSTER) if name != "gpus"),
+            "catalog",
+            "out",
+        ),
         "measurements",
     ),
     "catalog": Command("list parts, models and presets", ("catalog",)),

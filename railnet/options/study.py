@@ -138,8 +138,16 @@ class Study:
     measurements: tuple[str, ...] | None = _option(
         OWN, path, "FILE", "nccl-tests logs, or tables of measured runs", repeats=True
     )
+    holdout: tuple[str, ...] | None = _option(
+        OWN, path, "FILE", "more of them, to report errors on without fitting", repeats=True
+    )
     top: int | None = _option(OWN, whole, "N", "layouts to list", 5)
     max_slowdown: float | None = _option(OWN, real, "X", "allowed against a full Clos", 0.01)
+    budget_usd: float | None = _option(OWN, real, "X", "for the network; with no --gpus, find the most GPUs")
+    power_cap_w: float | None = _option(OWN, real, "X", "the same for the network's watts")
+    max_tiers: int | None = _option(OWN, whole, "N", "the same for tiers of switches")
+    trials: int | None = _option(OWN, whole, "N", "random sets of failures to route", 8)
+    spare_hosts: int | None = _option(OWN, whole, "N", "idle hosts (default: what makes tokens cheapest)")
     scheduler: str | None = _option(OWN, text, "ADDRESS", "a Dask scheduler (default: local processes)")
     workers: int | None = _option(OWN, whole, "N", "local processes (default: one for each core)")
 

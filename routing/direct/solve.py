@@ -32,7 +32,7 @@ def route_direct(
         base_bytes=sum_by(orbit[: 2 * gpus], asked.inside[:, :gpus].ravel(), routes.resources),
         commodity_bytes=routes.commodity_bytes,
         price=routes.price,
-        suggest=lambda commodities, time_s: None,
+        suggest=lambda *_: None,
     )
     slots = asked.inside.shape[1]
     ports = np.stack([sum_by(end, links.bytes, slots) for end in (links.src, links.dst)])
@@ -42,6 +42,9 @@ def route_direct(
 
     columns = routes.columns(0, np.arange(len(routes.commodity_bytes)))
     if options.policy == "optimal":
+        if size == 1 and len(columns):  # no path is shorter than these, so they give the least total load
+            live = (problem.capacity > 0).astype(float)
+            cut |= problem.bound(live, columns.commodity, problem.costs(columns, live))
         flow = optimise(problem, columns, cut, options)
     else:
         flow = Flow(columns=columns, bytes=routes.commodity_bytes, bound=cut, method="shortest paths")

@@ -5,11 +5,12 @@ import time
 import numpy as np
 
 from routing.solvers.problem import EXACT, HOP_COST, Columns, Flow, Problem
-from traffic.arrays import Floats, renumber, sum_by
+from traffic.arrays import Floats, sum_by
 
 # Past this many rounds, being within the requested gap is enough.
 _ROUNDS_TO_BE_EXACT = 40
 _RELAY_ROUNDS = 20
+_STEADINESS = (0.9, 0.0)
 
 
 def solve(problem: Problem, start: Flow, gap: float, deadline_s: float) -> Flow:
@@ -24,12 +25,19 @@ def solve(problem: Problem, start: Flow, gap: float, deadline_s: float) -> Flow:
         enough = 0.0 if rounds < _ROUNDS_TO_BE_EXACT else gap
         if bound.proves(time_s, enough):
             break
-        cost, build = problem.cheapest(weights, everyone)
-        bound |= problem.bound(weights, everyone, cost)
-        better = cost < paid - EXACT * weights.max()
+        # Duals of a few columns swing wildly, so look near the best weights so far first.
+        centre = bound.weights * (weights @ problem.capacity) / (bound.weights @ problem.capacity)
+        for steadiness in _STEADINESS:
+            trial_weights = steadiness * centre + (1 - steadiness) * weights
+            cost, build = problem.cheapest(trial_weights, everyone)
+            bound |= problem.bound(trial_weights, everyone, cost)
+            new = build(np.ones(len(everyone), dtype=bool))
+            better = problem.costs(new, weights) < paid - EXACT * weights.max()
+            if better.any() or bound.proves(time_s, enough):
+                break
         if bound.proves(time_s, enough) or not better.any():
             break
-        columns += build(better)
+        columns += new.where(better)
 
     time_s = problem.busy_s(best.columns, best.bytes).max()
     columns, flow_bytes = best.columns, best.bytes
@@ -39,7 +47,7 @@ def solve(problem: Problem, start: Flow, gap: float, deadline_s: float) -> Flow:
             break
         columns, (flow_bytes, weights, paid) = trial, solved
         new = problem.cheapest(weights + HOP_COST / 2, everyone)[1](np.ones(len(everyone), dtype=bool))
-        better = _relay_cost(new) + new.costs(weights) < paid - 1e-6
+        better = _relay_cost(new) + problem.costs(new, weights) < paid - 1e-6
         if not better.any():
             break
         trial += new.where(better)
@@ -63,17 +71,14 @@ def _restricted(
     left_s = deadline_s - time.process_time()
     if left_s <= 0:
         return None
-    touched, row = renumber(columns.entry_resource)
+    touched, listed, spilled = problem.usage(columns)
+    used = (listed @ spilled).tocoo()
     rows, width, commodities = len(touched), len(columns), len(problem.commodity_bytes)
     size = problem.commodity_bytes[columns.commodity]
     per_byte = problem.seconds_per_byte[touched] / time_s
-    values = (
-        columns.entry_share * size[columns.entry_column] * per_byte[row],
-        np.ones(width),
-        -np.ones(rows),
-    )
-    at_rows = (row, rows + columns.commodity, np.arange(rows))
-    at_columns = (columns.entry_column, np.arange(width), np.full(rows, width))
+    values = (used.data * size[used.row] * per_byte[used.col], np.ones(width), -np.ones(rows))
+    at_rows = (used.col, rows + columns.commodity, np.arange(rows))
+    at_columns = (used.row, np.arange(width), np.full(rows, width))
     matrix = csc_array((np.concatenate(values), (np.concatenate(at_rows), np.concatenate(at_columns))))
     unit = problem.commodity_bytes.mean() if least_relay else 1.0
 
@@ -102,5 +107,7 @@ def _restricted(
     weights = np.zeros(len(problem.capacity))
     weights[touched] = np.maximum(-np.asarray(solution.row_dual[:rows]), 0) * per_byte * unit
     paid = np.full(commodities, np.inf)
-    np.minimum.at(paid, columns.commodity, columns.costs(weights) + _relay_cost(columns) * least_relay)
+    np.minimum.at(
+        paid, columns.commodity, problem.costs(columns, weights) + _relay_cost(columns) * least_relay
+    )
     return size * share / sum_by(columns.commodity, share)[columns.commodity], weights, paid

@@ -35,12 +35,13 @@ def route_switched(
         commodity_bytes=folded.demands.bytes,
         price=partial(price, resources),
         suggest=resources.suggest,
+        pools=resources.pools,
     )
     cut_s, on_hb, on_nic = best_cut(folded.asked, hb, np.stack([nic, nic]), folded.hb_size)
     cut = Bound(cut_s, resources.join(on_hb, on_nic))
     columns = _first_routes(network, matrix, resources, problem, options.policy)
     if options.policy == "optimal":
-        flow = optimise(problem, columns, cut, options)
+        flow = optimise(problem, columns, cut, options, partial(resources.split_when_hot, columns))
     else:
         flow = Flow(columns=columns, bytes=folded.demands.bytes, bound=cut, method=options.policy)
 

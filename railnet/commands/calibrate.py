@@ -1,0 +1,210 @@
+"""`railnet calibrate`: fit constants to a user's own measurements."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+import tomli_w
+
+from railnet.catalogs import Catalog, load_catalog
+from railnet.catalogs.reader import VERSION
+from railnet.commands.validate import cases_of
+from railnet.design.machine import accelerator_of, split_constants
+from railnet.options.study import Study
+from railnet.result import Result
+from railnet.text import percent, sections, table
+from traffic.errors import InputError
+from traffic.files.text import read_text, read_toml
+from traffic.output import write_text
+from trainsim.calibration.constants import shipped
+from trainsim.calibration.fitting import recalibrate
+from trainsim.calibration.runs import Run, read_runs
+from trainsim.calibration.validation import validate
+from trainsim.communication import CommunicationConstants, fit
+from trainsim.nccl_logs import MAX_LOG_BYTES, read_log
+
+_LARGE_BYTES = 256e6
+_TRAINING = "training run"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Evidence:
+    collectives: tuple[fit.Measurement, ...]
+    runs: tuple[Run, ...]
+    rows: int  # all that were read, fitted or not
+    notes: tuple[str, ...]
+
+    def errors(
+        self, catalog: Catalog, communication: CommunicationConstants, compute: Mapping[str, float]
+    ) -> list[tuple[str, bool, float]]:
+        """Each measurement's kind, whether it is large, and its absolute error."""
+        found = [
+            (each.op.replace("shift", "sendrecv"), each.bytes >= _LARGE_BYTES, abs(error))
+            for each, error in zip(
+                self.collectives, fit.errors(self.collectives, communication).tolist(), strict=True
+            )
+        ]
+        predictions = validate(cases_of(self.runs, catalog, communication), compute).predictions
+        return found + [(_TRAINING, False, abs(each.error)) for each in predictions if each.error is not None]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class CalibrateResult(Result):
+    command = "calibrate"
+    rows: int
+    starts: dict[str, float | None]
+    constants: dict[str, float]
+    scores: list[dict[str, Any]]  # the first is that of all fitted measurements
+    file_notes: tuple[str, ...]
+
+    def answer(self) -> dict[str, Any]:
+        return {
+            "samples": self.rows,
+            "fitted": self.constants,
+            "mean_error": self.scores[0]["after"],
+            "mean_error_before": self.scores[0]["before"],
+            "errors": self.scores,
+        }
+
+    def notes(self) -> tuple[str, ...]:
+        return self.file_notes
+
+    def __str__(self) -> str:
+        constants = [
+            (name, f"{self.starts[name]:g}" if self.starts[name] else "-", f"{value:g}")
+            for name, value in self.constants.items()
+        ]
+        scores = [
+            (
+                "held out" if each["held_out"] else "fitted",
+                each["measurements"],
+                each["count"],
+                percent(each["before"]),
+                percent(each["after"]),
+            )
+            for each in self.scores
+        ]
+        return sections(
+            f"Read {self.rows:,} samples.",
+            table(("Constant", "Before", "After"), constants),
+            table(("Mean error", "", "Count", "Before", "After"), scores, left=2),
+            "Use the file with --catalog."
+            if self.study.out
+            else "Add --out FILE to keep these for --catalog.",
+        )
+
+
+def _read(files: Iterable[str], study: Study, catalog: Catalog) -> _Evidence:
+    collectives: list[fit.Measurement] = []
+    runs: list[Run] = []
+    notes: list[str] = []
+    rows = 0
+    for file in files:
+        if re.search(r"(?i)global[ _-]?batch|seq[ _-]?len", read_text(file, MAX_LOG_BYTES)[:10_000]):
+            found, read_notes = read_runs(file)
+            runs += found
+            rows += len(found)
+        else:
+            samples, read_notes = read_log(file)
+            name = study.accelerator or _accelerator_in(samples[0].device, file, catalog)
+            usable, left_out = fit.from_logs(
+                samples, accelerator_of(replace(study, accelerator=name), catalog)
+            )
+            collectives += usable
+            rows += len(samples)
+            notes += [f"{file}: {note}" for note in left_out]
+        notes += read_notes
+    return _Evidence(collectives=tuple(collectives), runs=tuple(runs), rows=rows, notes=tuple(notes))
+
+
+def _accelerator_in(device: str, file: str, catalog: Catalog) -> str:
+    """The catalog entry with the most words, all of which the log's device name has."""
+    words = set(re.findall("[a-z0-9]+", device.lower()))
+    named = [name for name in catalog.accelerators if words.issuperset(name.split("-"))]
+    if not named:
+        raise InputError(
+            f"{file}: the device is {device!r}, which is not in the catalog. Name it with --accelerator."
+        )
+    return max(named, key=len)
+
+
+def _scores(
+    before: list[tuple[str, bool, float]], after: list[tuple[str, bool, float]], held_out: bool
+) -> list[dict[str, Any]]:
+    groups: dict[str, list[int]] = {}
+    for at, (kind, large, _) in enumerate(before):
+        for name in (
+            "all",
+            *(["all from 256 MB", f"{kind} from 256 MB"] if large else [kind] * (kind == _TRAINING)),
+        ):
+            groups.setdefault(name, []).append(at)
+    return [
+        {
+            "measurements": name,
+            "held_out": held_out,
+            "count": len(members),
+            "before": fmean(before[at][2] for at in members),
+            "after": fmean(after[at][2] for at in members),
+        }
+        for name, members in groups.items()
+    ]
+
+
+def _write(study: Study, file: str, constants: Mapping[str, float]) -> None:
+    """A whole catalog: the user's own, if there is one, with these constants."""
+    kept = (
+        {
+            name: value
+            for name, value in read_toml(study.catalog).items()
+            if name.lower() not in ("constants", "version")
+        }
+        if study.catalog
+        else {}
+    )
+    document = {"version": VERSION, **kept, "constants": dict(constants)}
+    write_text(
+        file,
+        "# Constants fitted by `railnet calibrate`. Use this file with --catalog.\n"
+        + tomli_w.dumps(document),
+    )
+
+
+def run(study: Study) -> CalibrateResult:
+    if not study.measurements:
+        raise InputError("there is nothing to fit. Give nccl-tests logs, or a table of measured runs.")
+    read = (*study.measurements, *(study.holdout or ()), study.catalog)
+    if study.out and any(file and os.path.realpath(file) == os.path.realpath(study.out) for file in read):
+        raise InputError(f"out is {study.out}, which is also an input and would be lost. Give another file.")
+    catalog = load_catalog(study.catalog)
+    old = communication, compute = split_constants(catalog, study.catalog)
+    evidence, unseen = (_read(files or (), study, catalog) for files in (study.measurements, study.holdout))
+    fitted: dict[str, float] = {}
+    if evidence.collectives or not evidence.runs:
+        if not evidence.collectives:
+            raise InputError(f"no row can be fitted. {' '.join(evidence.notes)}")
+        communication = fit.fit(evidence.collectives, communication)
+        fitted |= communication.to_dict()
+    if evidence.runs:
+        compute = recalibrate(cases_of(evidence.runs, catalog, communication), compute)
+        fitted |= compute
+    scores = [
+        score
+        for each in (evidence, unseen)
+        for score in _scores(
+            each.errors(catalog, *old), each.errors(catalog, communication, compute), each is unseen
+        )
+    ]
+    if study.out:
+        _write(study, study.out, {name.lower(): value for name, value in catalog.constants.items()} | fitted)
+    starts = {**old[0].to_dict(), **shipped(), **old[1]}
+    return CalibrateResult(
+        study=study,
+        rows=evidence.rows,
+        starts={name: starts.get(name) for name in fitted},
+        constants=fitted,
+        scores=scores,
+        file_notes=(*evidence.notes, *unseen.notes),
+    )

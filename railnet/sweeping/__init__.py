@@ -1,0 +1,1 @@
+"""Grids of designs: evaluating a point, running many, and keeping what is done."""

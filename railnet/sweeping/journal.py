@@ -1,0 +1,86 @@
+"""The record of finished points, which lets a sweep resume.
+
+It is only ever appended to, one JSON object a line, so an interruption can tear at most the last line.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from railnet.options.reading import plain
+from railnet.options.study import CLUSTER, FABRIC, JOB, PRICES, ROUTING, Study
+from traffic.errors import InputError
+from traffic.units import MAX_CONFIG_BYTES
+
+JOURNAL_VERSION = 1
+NAME = "journal.jsonl"
+
+
+def point_keys(studies: list[Study]) -> list[str]:
+    """A key changes with anything that a result depends on: options, the files that they name, and railnet."""
+    release = version("railnet")
+
+    @cache
+    def content(name: str) -> str:
+        path = Path(name, "config.json") if os.path.isdir(name) else Path(name)
+        try:
+            with path.open("rb") as file:
+                return hashlib.sha256(file.read(MAX_CONFIG_BYTES)).hexdigest()
+        except OSError:
+            return ""
+
+    def key(study: Study) -> str:
+        files = [study.model, study.catalog, *(job.get("model") for job in study.jobs or ())]
+        options = plain(study.given(CLUSTER, FABRIC, PRICES, JOB, ROUTING) | {"jobs": study.jobs})
+        stamp = [release, options, [content(name) for name in files if name and os.path.exists(name)]]
+        return hashlib.sha256(json.dumps(stamp, sort_keys=True).encode()).hexdigest()[:32]
+
+    return [key(study) for study in studies]
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / NAME
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            text = self._path.read_text(encoding="utf-8", errors="replace") if self._path.exists() else ""
+        except OSError as error:
+            raise InputError(
+                f"cannot use {folder} for the sweep: {error.strerror}. Give another folder."
+            ) from None
+        self.done = dict(self._entries(text))
+        self._append("\n" if text and not text.endswith("\n") else "")
+
+    def record(self, key: str, inputs: dict[str, Any], result: dict[str, Any]) -> None:
+        self._append(
+            json.dumps({"version": JOURNAL_VERSION, "key": key, "inputs": inputs, "result": result}) + "\n"
+        )
+
+    def _append(self, text: str) -> None:
+        try:
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write(text)
+        except OSError as error:
+            raise InputError(
+                f"cannot write {self._path}: {error.strerror}. Free some room and run again."
+            ) from None
+
+    def _entries(self, text: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        for number, line in enumerate(text.split("\n"), start=1):
+            try:
+                entry = json.loads(line)
+                found = entry["version"]
+                if found == JOURNAL_VERSION and "error" in entry["result"]:
+                    yield str(entry["key"]), dict(entry["result"])
+            except (ValueError, KeyError, TypeError, RecursionError):
+                continue  # torn: that point is done again
+            if found != JOURNAL_VERSION:
+                raise InputError(
+                    f"{self._path}, line {number}: the journal's version is {found!r}, but this railnet reads "
+                    f"version {JOURNAL_VERSION}. Upgrade railnet, or give another folder."
+                )

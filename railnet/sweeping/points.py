@@ -1,0 +1,84 @@
+"""One point of a sweep, and the Pareto front of many."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from railnet.design.design import design
+from railnet.design.jobs import has_job
+from railnet.design.machine import one_machine
+from railnet.design.readiness import nccl_checks
+from railnet.options.study import Study
+from traffic.errors import InputError, RailnetError
+
+MAX_POINTS = 100_000
+OBJECTIVES = ("cost_usd", "power_w", "iteration_s")
+_LAYOUT = ("tp", "cp", "ep", "pp", "dp", "vpp", "micro_batch", "zero", "recompute")
+
+
+def grid(fixed: Study, axes: Mapping[str, Sequence[Any]]) -> list[Study]:
+    """Every combination, the last axis changing fastest."""
+    count = math.prod(map(len, axes.values()))
+    if count > MAX_POINTS:
+        sizes = " x ".join(f"{len(values)} {name}" for name, values in axes.items())
+        raise InputError(
+            f"the sweep has {sizes} = {count:,} points, but the limit is {MAX_POINTS:,}. Shorten a list."
+        )
+    return [replace(fixed, **dict(zip(axes, values, strict=True))) for values in product(*axes.values())]
+
+
+def evaluate(study: Study) -> dict[str, Any]:
+    """A point's figures, as JSON holds them. A design that cannot be built or run gives its reason instead."""
+    try:
+        return {**_figures(study), "error": None}
+    except RailnetError as error:
+        return {"error": str(error), "exit_code": error.exit_code}
+
+
+def _figures(study: Study) -> dict[str, Any]:
+    machine = one_machine(study)
+    job: dict[str, Any] = {}
+    notes: tuple[str, ...] = ()
+    if has_job(study):
+        found = design(machine)
+        machine, estimate, notes = found.machine, found.estimate, found.warnings
+        job = {
+            "iteration_s": estimate.iteration_s,
+            "tokens_per_s": estimate.tokens_per_s,
+            "mfu": estimate.mfu,
+            "memory_bytes": estimate.memory_bytes,
+            "fits": all(each.estimate.fits for each in found.jobs),
+            "nccl_runs": all(check.runs for check in nccl_checks(found)),
+            "usd_per_million_tokens": found.usd_per_million_tokens(),
+            **{name: estimate.layout[name] for name in _LAYOUT if name in estimate.layout},
+        }
+    fabric = machine.fabric
+    figures = {
+        "fabric": machine.label,
+        "gpus": machine.gpus,
+        "tiers": fabric.tiers,
+        "switches": fabric.switches,
+        "links": fabric.links,
+        "cost_usd": machine.bill.cost_usd,
+        "power_w": machine.bill.power_w,
+        **job,
+        "warnings": list(dict.fromkeys((*fabric.warnings, *machine.bill.warnings, *notes))),
+    }
+    return {name: value.item() if isinstance(value, np.generic) else value for name, value in figures.items()}
+
+
+def pareto(points: Sequence[Mapping[str, Any]]) -> list[int]:
+    """The points that fit, and that no other such point matches in every objective and beats in one."""
+    valid = [at for at, point in enumerate(points) if not point["error"] and point.get("fits", True)]
+    # Rounding keeps the last bits of a sum from deciding between designs that are equally fast.
+    scores = np.array([[float(f"{points[at].get(name, 0):.9g}") for name in OBJECTIVES] for at in valid])
+    front: list[int] = []
+    for row in np.lexsort(scores.T[::-1]) if valid else ():  # whatever beats a point comes before it
+        rivals = scores[front]
+        if not ((rivals <= scores[row]).all(axis=1) & (rivals < scores[row]).any(axis=1)).any():
+            front.append(int(row))
+    return [valid[row] for row in front]
