@@ -6,14 +6,24 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from railnet.catalogs.entries import AcceleratorEntry, Optic, Preset, PriceSet, Switch
+from railnet.catalogs.entries import AcceleratorEntry, Failures, Optic, Preset, PriceSet, Switch
 from railnet.catalogs.reader import CatalogFile
 from railnet.fabrics.spec import ALIASES, KINDS
 from traffic.errors import InputError, choose, unknown_name
 from traffic.units import GB, MAX_GPUS, from_gbps
 from trainsim.accelerator import Accelerator
 
-__all__ = ["AcceleratorEntry", "Catalog", "Optic", "Preset", "PriceSet", "Prices", "Switch", "load_catalog"]
+__all__ = [
+    "AcceleratorEntry",
+    "Catalog",
+    "Failures",
+    "Optic",
+    "Preset",
+    "PriceSet",
+    "Prices",
+    "Switch",
+    "load_catalog",
+]
 
 _DATA = Path(__file__).parent / "data"
 
@@ -36,6 +46,7 @@ class Prices:
 class Catalog:
     """Entries by lower-case name, the user's first."""
 
+    failures: Failures
     accelerators: Mapping[str, AcceleratorEntry] = field(default_factory=dict)
     switches: Mapping[str, Switch] = field(default_factory=dict)
     optics: Mapping[str, Optic] = field(default_factory=dict)
@@ -100,7 +111,10 @@ def load_catalog(user_file: str | Path | None = None) -> Catalog:
 @cache
 def _shipped() -> Catalog:
     presets = tomllib.loads((_DATA / "presets.toml").read_text(encoding="utf-8"))
-    catalog = Catalog(presets={name: Preset(name=name, **values) for name, values in presets.items()})
+    failures = CatalogFile.read(_DATA / "failures.toml").single("failures", Failures, None)
+    catalog = Catalog(
+        failures=failures, presets={name: Preset(name=name, **values) for name, values in presets.items()}
+    )
     for name in ("accelerators", "parts", "prices"):
         catalog = _overlay(catalog, CatalogFile.read(_DATA / f"{name}.toml"))
     return catalog
@@ -119,5 +133,6 @@ def _overlay(catalog: Catalog, file: CatalogFile) -> Catalog:
         price_sets=file.entries(
             "prices", PriceSet, catalog.price_sets, "market" if catalog.price_sets else ""
         ),
+        failures=file.single("failures", Failures, catalog.failures),
         constants=file.constants(),
     )

@@ -9,6 +9,8 @@ from traffic.units import MAX_GPUS
 Count = Annotated[int, Field(ge=1, le=MAX_GPUS)]
 Amount = Annotated[float, Field(ge=0, le=1e12)]
 Rate = Annotated[float, Field(ge=1e-3, le=1e12)]
+Frequency = Annotated[float, Field(ge=0, le=100)]
+Hours = Annotated[float, Field(ge=0, le=10_000)]
 Dtype = Literal["fp32", "bf16", "fp16", "fp8"]
 
 
@@ -81,6 +83,7 @@ class PriceSet(Entry):
     nic_usd_per_gbps: Amount
     nic_w_per_gbps: Amount
     spare_share: Annotated[float, Field(ge=0, le=1)]  # of cables and modules
+    recable_usd: Amount  # the labour to move one cable
     ocs_port_usd: Amount
     ocs_port_w: Amount
     ocs_radix: Count
@@ -97,6 +100,24 @@ class PriceSet(Entry):
                 "Add one, or change the parts under [optics] and [switches]"
             )
         return self
+
+
+class Failures(Entry):
+    """How often one part fails, how long it takes to mend, and what a stop costs a job."""
+
+    gpu_per_year: Frequency  # with its share of the host; the host is then out for repair
+    software_per_year: Frequency  # for each GPU; a restart is enough
+    nic_per_year: Frequency
+    cable_per_year: Frequency  # with its modules
+    switch_per_year: Frequency
+    rail_per_year: Frequency
+    domain_per_year: Frequency
+    host_repair_h: Hours  # also for a NIC and for a domain
+    cable_repair_h: Hours
+    switch_swap_h: Hours  # with a spare at hand; also for a rail
+    switch_delivery_h: Hours
+    checkpoint_s: Annotated[float, Field(ge=1e-3, le=1e6)]  # for which training stands still
+    restart_s: Annotated[float, Field(ge=0, le=1e6)]  # from the failure until training runs again
 
 
 class Preset(Entry):

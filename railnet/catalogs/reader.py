@@ -13,7 +13,7 @@ from traffic.errors import InputError, unknown_name
 from traffic.files.text import quoted, read_text, read_toml
 
 VERSION = 1
-SECTIONS = ("accelerators", "switches", "optics", "prices", "constants")
+SECTIONS = ("accelerators", "switches", "optics", "prices", "failures", "constants")
 
 E = TypeVar("E", bound=Entry)
 
@@ -43,7 +43,7 @@ class CatalogFile:
         text = read_text(self.path) if Path(self.path).is_file() else ""
         text = re.sub(r"(?m)^[ \t]*#.*", "", text)
         position = None
-        for key in keys:
+        for key in filter(None, keys):
             pattern = re.compile(rf"""(?i)(?<![\w-]){re.escape(key)}["']?[ \t]*[].=]""")
             if found := pattern.search(text, position or 0):
                 position = found.start()
@@ -78,6 +78,12 @@ class CatalogFile:
             own[name] = self._entry(kind, section, name, given, earlier.get(base_name))
         return own | {name: entry for name, entry in known.items() if name not in own}
 
+    def single(self, section: str, kind: type[E], base: E | None) -> E:
+        """A section that is one entry, with no name."""
+        if base and section not in self.tables:
+            return base
+        return self._entry(kind, section, "", self._table(self.tables[section], section), base)
+
     def _entry(self, kind: type[E], section: str, name: str, given: dict[str, Any], base: E | None) -> E:
         keys = {*kind.model_fields, "like"} - {"name"}
         for key in given.keys() - keys:
@@ -106,7 +112,7 @@ class CatalogFile:
         except ValidationError as error:
             first = error.errors()[0]
             place = [str(part) for part in first["loc"]]
-            where = ".".join([section, name[:60], *place])
+            where = ".".join(filter(None, [section, name[:60], *place]))
             if first["type"] == "missing":
                 lacking = ", ".join(
                     str(each["loc"][0]) for each in error.errors() if each["type"] == "missing"

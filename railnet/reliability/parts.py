@@ -1,0 +1,73 @@
+"""The classes of part that can fail in a fabric, and the GPUs that a failure touches."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from railnet.catalogs import Failures
+from railnet.fabrics import Fabric, TorusFabric
+from railnet.fabrics.failures import outage
+from traffic.arrays import Bools
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PartClass:
+    name: str  # nic, cable (a GPU's own), leaf-spine cable, leaf, spine, core, rail, domain, ...
+    kind: str  # what `--fail` calls it
+    count: int
+    part: Callable[[int], str]  # the `--fail` name of each
+
+    def per_year(self, failures: Failures) -> float:
+        """Failures of the whole class."""
+        each: float = getattr(failures, f"{self.kind}_per_year")
+        return self.count * each
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reach:
+    gpus_affected: int  # those under a dead cable, which have less bandwidth to somewhere
+    gpus_cut_off: int  # those with no live link left
+    hosts_cut_off: int
+
+
+def part_classes(fabric: Fabric) -> tuple[PartClass, ...]:
+    wiring, cluster, names = fabric.wiring(), fabric.cluster, fabric.tier_names
+
+    def numbered(name: str, kind: str, count: int, prefix: str = "", first: int = 0) -> PartClass:
+        return PartClass(name=name, kind=kind, count=count, part=lambda at: f"{kind}:{prefix}{first + at}")
+
+    found, first = [numbered("nic", "nic", cluster.gpus)], 0
+    for level, count in enumerate(np.bincount(wiring.cable_tier).tolist()):
+        name = f"{names[level]}-{names[level + 1]} cable" if level else "cable"
+        found.append(numbered(name, "cable", count, "c", first))
+        first += count
+    for level, name in enumerate(names[1:], start=1):
+        chassis = len(np.unique(wiring.device_chassis[wiring.device_tier == level]))
+        found.append(numbered(name, "switch", chassis, name))
+    if not isinstance(fabric, TorusFabric):
+        found.append(numbered("rail", "rail", min(cluster.rails, cluster.gpus)))
+        found.append(numbered("domain", "domain", cluster.domains))
+    return tuple(each for each in found if each.count)
+
+
+def reach(fabric: Fabric, fail: Sequence[str]) -> Reach:
+    wiring, cluster = fabric.wiring(), fabric.cluster
+    down, tier = outage(wiring, fail).cables, wiring.cable_tier
+
+    def ends(cables: Bools) -> Bools:
+        """The devices under those cables. On a torus both ends are."""
+        found = np.zeros(wiring.devices, dtype=bool)
+        found[wiring.cable_a[cables]] = True
+        found[wiring.cable_b[cables & (wiring.cable_b < cluster.gpus)]] = True
+        return found
+
+    affected = ends(down)
+    for level in reversed(range(len(wiring.tier_names) - 1)):
+        affected[wiring.cable_a[(tier == level) & affected[wiring.cable_b]]] = True
+    cut_off = np.flatnonzero((ends(down) & ~ends(~down))[: cluster.gpus])
+    return Reach(
+        gpus_affected=int(affected[: cluster.gpus].sum()),
+        gpus_cut_off=len(cut_off),
+        hosts_cut_off=len(np.unique(cut_off // cluster.host_size)),
+    )

@@ -1,0 +1,89 @@
+"""A design with parts down: one of each class, and random sets of several."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import Any
+
+import numpy as np
+
+from railnet.catalogs import Failures
+from railnet.design.design import Design
+from railnet.reliability.parts import PartClass, Reach, reach
+from traffic.errors import NoAnswerError
+
+# A failure breaks the symmetry that makes routing quick. These hold unless the study sets its own.
+TRIAL_GAP = 0.01
+TIME_LIMIT_S = 2.0
+_TRIAL_SIZES = (2, 4, 8, 16)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    fabric: str
+    failure: str  # the class of part, or "trial N"
+    fail: tuple[str, ...]
+    policy: str
+    reach: Reach
+    slowdown: float | None  # against the healthy fabric under the same policy; None if the job stops
+    reason: str = ""  # why it stops
+    open_gap: float = 0.0  # the widest of any solve that ran out of time
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "fabric": self.fabric,
+            "failure": self.failure,
+            "fail": list(self.fail),
+            "policy": self.policy,
+            "gpus_affected": self.reach.gpus_affected,
+            "gpus_cut_off": self.reach.gpus_cut_off,
+            "disconnected": self.slowdown is None,
+            "slowdown": self.slowdown,
+            "reason": self.reason or None,
+        }
+
+
+def scenario(healthy: Design, failure: str, fail: Sequence[str], gap: float | None = None) -> Scenario:
+    machine, slowdown, reason, open_gap = healthy.machine, None, "", 0.0
+    study = machine.study
+    broken = healthy.on(
+        machine.changed(
+            fail=(*(study.fail or ()), *fail),
+            gap=gap if study.gap is None else study.gap,
+            time_limit=study.time_limit or TIME_LIMIT_S,
+        )
+    )
+    try:
+        slowdown = broken.slowdown(healthy)
+        open_gap = max(job.communicator.open_gap for job in broken.jobs)
+    except NoAnswerError as error:
+        reason = str(error)
+    if slowdown is not None and machine.routing.policy == "optimal" and not machine.routing.queue_pairs:
+        slowdown = max(slowdown, 0.0)  # the optimum cannot gain from a failure, so that is the solver's gap
+    return Scenario(
+        fabric=machine.label,
+        failure=failure,
+        fail=tuple(fail),
+        policy=machine.routing.policy,
+        reach=reach(machine.fabric, fail),
+        slowdown=slowdown,
+        reason=reason,
+        open_gap=open_gap,
+    )
+
+
+def random_failures(
+    classes: Sequence[PartClass], failures: Failures, trials: int, seed: int
+) -> Iterator[tuple[str, ...]]:
+    """Sets of 2, 4, 8 and 16 different parts in turn, each drawn as often as it fails."""
+    weights = np.array([each.per_year(failures) for each in classes])
+    counts = np.array([each.count for each in classes])
+    for trial, size in enumerate(islice(cycle(_TRIAL_SIZES), trials if weights.any() else 0)):
+        random = np.random.default_rng([seed, trial])
+        chance = np.repeat(weights / counts, counts) / weights.sum()
+        drawn = random.choice(len(chance), min(size, int(np.count_nonzero(chance))), replace=False, p=chance)
+        firsts = np.cumsum(counts) - counts
+        owners = np.searchsorted(firsts, drawn, side="right") - 1
+        yield tuple(
+            classes[owner].part(int(at - firsts[owner])) for owner, at in zip(owners, drawn, strict=True)
+        )

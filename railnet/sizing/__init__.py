@@ -1,0 +1,1 @@
+"""From traffic to the cheapest switched fabric that carries it."""

@@ -1,0 +1,133 @@
+"""The cheapest fabric for one cluster, with its baseline and with what binds it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from railnet.design.design import Design
+from railnet.design.machine import Machine
+from railnet.sizing.demands import Demand, demands
+from railnet.sizing.search import Limits, Pick, Search
+from railnet.sizing.shapes import NON_BLOCKING, Shape, equipped, shapes
+from traffic.arrays import Floats
+from traffic.errors import InputError
+from traffic.matrix import TrafficMatrix
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Carried:
+    """One job or matrix on the chosen fabric."""
+
+    name: str
+    time_s: float
+    baseline_s: float
+    design: Design | None
+
+    @property
+    def slowdown(self) -> float:
+        return self.time_s / self.baseline_s - 1 if self.baseline_s else 0.0
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Alternative:
+    name: str
+    machine: Machine
+    slowdown: float | None  # of the worst-hit demand; infinite if one has no path, None with no traffic
+
+    def to_dict(self) -> dict[str, Any]:
+        machine = self.machine
+        return {
+            "name": self.name,
+            "spec": machine.label,
+            "gpus": machine.gpus,
+            "tiers": machine.fabric.tiers,
+            "switches": machine.fabric.switches,
+            "links": machine.fabric.links,
+            "cost_usd": machine.bill.cost_usd,
+            "power_w": machine.bill.power_w,
+            "slowdown": self.slowdown,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binding:
+    """What goes wrong on the next thinner fabric."""
+
+    job: str
+    phase: str
+    thinner: str  # that fabric
+    slowdown: float  # there; infinite with no path
+
+
+class Sizer:
+    """`templates` are the kinds to choose among, all on one cluster."""
+
+    def __init__(
+        self,
+        templates: Sequence[Machine],
+        matrices: dict[str, TrafficMatrix],
+        limits: Limits,
+        show: Callable[[str], None],
+    ) -> None:
+        self.templates, self.limits = templates, limits
+        self.clos = non_blocking(templates[0], "rail-optimized")
+        self.rail_only = non_blocking(templates[0], "rail-only")
+        may_drop_spine = any(each.fabric.spec.kind == "rail-only" for each in templates)
+        show("laying out the traffic")
+        self.demands = demands(
+            self.clos, self.rail_only if may_drop_spine else None, matrices, limits.max_slowdown
+        )
+        self.search = Search(self.demands, limits, show)
+        self._no_spine = Shape(self.rail_only)
+
+    @cached_property
+    def spine_needed(self) -> bool:
+        return self.search.miss(self._no_spine, 1) is not None
+
+    @cached_property
+    def pick(self) -> Pick | None:
+        missed = self.search.miss(self._no_spine, 1)
+        # With hashing, a rail-only fabric of other switches may have better luck.
+        hopeless = missed and (not self.clos.routing.queue_pairs or missed[1].max() == float("inf"))
+        every = (shape for template in self.templates for shape in shapes(template))
+        return self.search.cheapest(shape for shape in every if shape.has_spine or not hopeless)
+
+    def carried(self, machine: Machine) -> tuple[Carried, ...]:
+        """Each job as `estimate` times it, and each matrix as `route` does."""
+        found = []
+        for demand in self.demands:
+            job = demand.design and demand.design.on(machine.changed(jobs=demand.design.machine.study.jobs))
+            time_s = job.estimate.iteration_s if job else demand.time_s(demand.stretches(machine))
+            found.append(Carried(name=demand.name, time_s=time_s, baseline_s=demand.baseline_s, design=job))
+        return tuple(found)
+
+    def alternative(self, name: str, machine: Machine) -> Alternative:
+        slowdown = max(demand.slowdown(demand.stretches(machine)) for demand in self.demands)
+        return Alternative(name=name, machine=machine, slowdown=slowdown)
+
+    def binding(self, pick: Pick) -> Binding | None:
+        """None if the shape meets the limit with its fewest uplinks, and has no spine that it needs."""
+        search, shape = self.search, pick.shape
+        if step := search.least_step(shape, 1, pick.step - 1) - 1:
+            return _binding(shape.at(step), search.miss(shape, step))
+        return _binding(self.rail_only, search.miss(self._no_spine, 1) if shape.has_spine else None)
+
+
+def _binding(thinner: Machine, missed: tuple[Demand, Floats] | None) -> Binding | None:
+    if missed is None:
+        return None
+    demand, stretches = missed
+    phase, slowdown = demand.costliest(stretches), demand.slowdown(stretches)
+    return Binding(job=demand.name, phase=phase, thinner=thinner.label, slowdown=slowdown)
+
+
+def non_blocking(template: Machine, kind: str) -> Machine:
+    """The cheapest 1:1 fabric of that kind, from the same switches as the answer may use."""
+    built = list(equipped(template, kind=kind, **NON_BLOCKING))
+    if not built:
+        raise InputError(
+            f"no switch on offer builds a {kind} fabric of {template.gpus:,} GPUs in four tiers, but the "
+            "answer is measured against one. Raise the radix."
+        )
+    return min(built, key=lambda machine: machine.bill.cost_usd)

@@ -1,0 +1,192 @@
+"""What a fabric must carry: jobs and matrices, each as phases that a thinner fabric stretches.
+
+A phase's *stretch* is its routed time over its routed time on the full Clos.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from railnet.design import jobs
+from railnet.design.design import Design, design
+from railnet.design.machine import Machine
+from railnet.design.sources import on_cluster, pattern_matrix
+from routing.network import derated
+from routing.router import Routed, route
+from traffic.arrays import Floats
+from traffic.collectives import Collective
+from traffic.errors import NoAnswerError
+from traffic.matrix import TrafficMatrix
+from trainsim.communication import Communicator
+from trainsim.communication.planner import Pattern
+
+_STEP = 1e-7  # of a finite difference
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Load:
+    """One phase's traffic, and how the full Clos carries it."""
+
+    name: str
+    matrix: TrafficMatrix
+    clos_s: float
+    least_stretch: float  # on any fabric of these NICs
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Demand:
+    """One job, alone on the cluster, or one matrix."""
+
+    name: str
+    loads: tuple[Load, ...]
+    time_s: Callable[[Floats], float]  # from each load's stretch; convex, and never falling
+    baseline_s: float
+    design: Design | None = None
+    hb_efficiency: float = 1.0
+    nic_efficiency: float = 1.0
+
+    def stretches(self, machine: Machine) -> Floats:
+        """Infinite for a phase with no path."""
+        network = derated(machine.network, hb=self.hb_efficiency, nic=self.nic_efficiency)
+        found = np.full(len(self.loads), np.inf)
+        for at, load in enumerate(self.loads):
+            try:
+                found[at] = route(network, load.matrix, machine.routing).time_s / load.clos_s
+            except NoAnswerError:
+                break
+        return found
+
+    def slowdown(self, stretches: Floats) -> float:
+        if np.isinf(stretches).any():
+            return np.inf
+        return self.time_s(stretches) / self.baseline_s - 1 if self.baseline_s else 0.0
+
+    def tangent(self, stretches: Floats) -> tuple[float, Floats]:
+        """The plane, as (constant, slopes), that touches `slowdown` near there and lies under it."""
+        # Equal phases often meet at a kink, where slopes taken one at a time give no tangent.
+        at = stretches * (1 + 1e-3 * np.sqrt(np.arange(2, len(stretches) + 2)))
+        value = self.slowdown(at)
+        rises = np.array([self.slowdown(at + step) - value for step in np.diag(at * _STEP)])
+        slopes = rises.clip(min=0) / (at * _STEP)
+        return value - float(slopes @ at), slopes
+
+    def costliest(self, stretches: Floats) -> str:
+        """The phase whose own stretch adds the most time."""
+        alone = np.where(np.eye(len(stretches), dtype=bool), stretches, 1.0)
+        return self.loads[int(np.argmax([self.slowdown(each) for each in alone]))].name
+
+
+def _load(name: str, matrix: TrafficMatrix, routed: Routed) -> Load:
+    least = routed.lower_bound_s / routed.time_s
+    return Load(name=name, matrix=matrix, clos_s=routed.time_s, least_stretch=least)
+
+
+class _Replay(Communicator):
+    """Records what a job routes, and then times it again with any stretches and no router."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.loads: list[Load] = []
+        self.stretches: Floats | None = None
+        self._index: dict[object, int] = {}
+        self._asking = ""
+
+    def time_s(self, collective: Collective) -> float:
+        self._asking = _phase_name(collective)
+        return super().time_s(collective)
+
+    def time_together_s(self, collectives: Iterable[Collective]) -> float:
+        collectives = list(collectives)
+        self._asking = " with ".join(map(_phase_name, collectives))
+        return super().time_together_s(collectives)
+
+    def _mix_s(self, mix: tuple[tuple[Pattern, float], ...]) -> float:
+        known = len(self.loads)
+        time_s = super()._mix_s(mix)
+        if len(self.loads) > known:
+            self._index[mix] = known
+        if self.stretches is None or mix not in self._index:
+            return time_s
+        return time_s * float(self.stretches[self._index[mix]])
+
+    def _route_s(self, matrix: TrafficMatrix) -> float:
+        routed = route(self._derated, matrix, self.options)
+        if routed.network_time_s:
+            self.loads.append(_load(self._asking, matrix, routed))
+        return routed.time_s
+
+
+def _phase_name(collective: Collective) -> str:
+    # Gathers and reductions of one group are routed as one pattern.
+    op = "gather and reduce" if "reduce" in collective.op or "gather" in collective.op else collective.op
+    return f"{collective.kind} {op.replace('_', '-')}"
+
+
+def job_demand(job: Design, baseline_s: float | None = None) -> Demand:
+    """`job` is one job on the full Clos."""
+    ((name, workload),) = job.workloads.items()
+    own = job.communicators[name]
+    replay = _Replay(
+        network=own.network,
+        accelerator=own.accelerator,
+        options=own.options,
+        constants=own.constants,
+        gpu_of_rank=own.gpu_of_rank,
+    )
+    clos_s = workload.estimate(replay).iteration_s
+
+    def time_s(stretches: Floats) -> float:
+        replay.stretches = stretches
+        return workload.estimate(replay).iteration_s
+
+    return Demand(
+        name=name,
+        loads=tuple(replay.loads),
+        time_s=time_s,
+        baseline_s=baseline_s or clos_s,
+        design=job,
+        hb_efficiency=own.constants.hb_efficiency,
+        nic_efficiency=own.constants.nic_efficiency,
+    )
+
+
+def matrix_demand(name: str, matrix: TrafficMatrix, clos: Machine) -> Demand:
+    matrix = on_cluster(matrix, clos.gpus)
+    routed = route(clos.network, matrix, clos.routing)
+    return Demand(
+        name=name,
+        loads=(_load("whole matrix", matrix, routed),) if routed.network_time_s else (),
+        time_s=lambda stretches: routed.time_s * float(stretches.prod()),
+        baseline_s=routed.time_s,
+    )
+
+
+def demands(
+    clos: Machine, rail_only: Machine | None, matrices: dict[str, TrafficMatrix], limit: float
+) -> tuple[Demand, ...]:
+    """Every job of the machine's study, each of `matrices`, and the study's pattern."""
+    study, found = clos.study, []
+    if jobs.has_job(study):
+        for name, table in zip(jobs.job_studies(clos), study.jobs or ({},), strict=True):
+            alone = ({**table, "name": name},)
+            found.append(_job(clos.changed(jobs=alone), rail_only and rail_only.changed(jobs=alone), limit))
+    if study.pattern or study.bytes is not None:
+        matrices = matrices | {"all-to-all": pattern_matrix(study, clos.gpus)}
+    return (*found, *(matrix_demand(name, matrix, clos) for name, matrix in matrices.items()))
+
+
+def _job(clos: Machine, rail_only: Machine | None, limit: float) -> Demand:
+    """A searched layout is the Clos's best, unless that needs a spine and one within the limit does not."""
+    best = design(clos)
+    demand = job_demand(best)
+    if not best.searched or not rail_only or demand.slowdown(demand.stretches(rail_only)) <= limit:
+        return demand
+    try:
+        aligned = design(rail_only)
+    except NoAnswerError:
+        return demand
+    if aligned.slowdown(best) > limit or aligned.estimate.tokens != best.estimate.tokens:
+        return demand
+    return job_demand(aligned.on(clos), demand.baseline_s)

@@ -1,0 +1,75 @@
+"""The reverse question: the most GPUs that a network budget, power cap or tier count can join."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from railnet.design import jobs
+from railnet.design.machine import Machine
+from railnet.sizing.answer import Sizer
+from railnet.sizing.search import Limits
+from railnet.sizing.shapes import equipped, rebuilt
+from traffic.cluster import divisors
+from traffic.errors import InputError
+from traffic.units import MAX_GPUS
+
+T = TypeVar("T")
+
+
+def _largest(sizes: Sequence[int], attempt: Callable[[int], T | None], start: int = 0) -> T | None:
+    """What `attempt` gives at the largest size that works, if all smaller ones work too."""
+    best, low, high, at = None, -1, len(sizes), min(start, len(sizes) - 1)
+    while high - low > 1:
+        if (found := attempt(sizes[at])) is None:
+            high = at
+        else:
+            best, low = found, at
+        # Large clusters are slow to price, so sizes grow by doubling until one fails.
+        at = min(2 * at + 1, high - 1) if high == len(sizes) else (low + high) // 2
+    return best
+
+
+def most_gpus(template: Machine, limits: Limits) -> Machine | None:
+    """The largest fabric of the template's kind, in whole HB domains, at the taper that its study gives."""
+
+    def allowed(gpus: int) -> Iterator[Machine]:
+        return filter(limits.allow, equipped(template, gpus, leaf_ports=template.study.leaf_ports))
+
+    domain = template.fabric.cluster.hb_size
+    largest = _largest(range(domain, MAX_GPUS + 1, domain), lambda gpus: next(allowed(gpus), None))
+    return largest and min(allowed(largest.gpus), key=lambda machine: machine.bill.cost_usd)
+
+
+def most_gpus_for_traffic(
+    templates: Sequence[Machine], limits: Limits, show: Callable[[str], None]
+) -> Sizer | None:
+    """The largest cluster whose job or pattern some fabric within `limits` carries. A job grows by `dp`."""
+    sizes = _sizes(templates[0])
+    plain = most_gpus(templates[0], limits)
+
+    def attempt(gpus: int) -> Sizer | None:
+        grown = [rebuilt(template, gpus) for template in templates]
+        sizer = Sizer(grown, {}, limits, lambda text: show(f"{gpus:,} GPUs: {text}"))
+        return sizer if sizer.pick else None
+
+    return _largest(sizes, attempt, start=sum(size <= plain.gpus for size in sizes[1:]) if plain else 0)
+
+
+def _sizes(template: Machine) -> Sequence[int]:
+    study, domain = template.study, template.fabric.cluster.hb_size
+    if not jobs.has_job(study) or jobs.kind_of(study) != "llm-training":
+        return range(domain, MAX_GPUS + 1, domain)
+    if study.jobs or study.dp or jobs.needs_search(replace(study, gpus=template.gpus)):
+        raise InputError(
+            "gpus is left to be found, but then the traffic must be one job that grows by data parallelism. "
+            "Give its degrees (--tp, --pp) and no --dp, or give --gpus."
+        )
+    tp, pp = study.tp or 1, study.pp or 1
+    replica = tp * (study.cp or 1) * pp
+    unit = math.lcm(domain, replica, (study.etp or tp) * (study.ep or 1) * pp)
+    if not study.global_batch:
+        return range(unit, MAX_GPUS + 1, unit)
+    replicas = divisors(study.global_batch // (study.micro_batch or 1))
+    sizes = [count * replica for count in replicas if count * replica % unit == 0]
+    return [size for size in sizes if size <= MAX_GPUS] or [unit]

@@ -1,0 +1,106 @@
+"""What it costs to change one's mind: parts to buy, parts left over, and cables to move."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from railnet.design.machine import Machine
+from railnet.fabrics import Wiring
+from railnet.fabrics.wiring import rank_within
+from railnet.sizing.shapes import NON_BLOCKING, has_spine, rebuilt
+from traffic.arrays import Ints, renumber
+from traffic.errors import InputError
+from traffic.units import MAX_GPUS
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Upgrade:
+    name: str
+    after: Machine
+    parts_usd: float  # to buy; whatever fits is used again
+    stranded_usd: float  # parts that the new fabric has no use for
+    recabled: int
+    recabling_usd: float
+
+    @property
+    def cost_usd(self) -> float:
+        return self.parts_usd + self.recabling_usd
+
+    @property
+    def regret_usd(self) -> float:
+        """What building in two goes costs beyond building the end result at once."""
+        return self.stranded_usd + self.recabling_usd
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "spec": self.after.label,
+            "gpus": self.after.gpus,
+            "tiers": self.after.fabric.tiers,
+            "cost_usd": self.cost_usd,
+            "parts_usd": self.parts_usd,
+            "stranded_usd": self.stranded_usd,
+            "recabled": self.recabled,
+            "recabling_usd": self.recabling_usd,
+            "regret_usd": self.regret_usd,
+        }
+
+
+def upgrade(name: str, before: Machine, after: Machine) -> Upgrade:
+    change_usd: dict[str, float] = defaultdict(float)
+    for sign, machine in ((-1, before), (1, after)):
+        for line in machine.bill.lines:
+            change_usd[line.item] += sign * line.cost_usd
+    recabled = moved_cables(before.fabric.wiring(), after.fabric.wiring())
+    return Upgrade(
+        name=name,
+        after=after,
+        parts_usd=sum(usd for usd in change_usd.values() if usd > 0),
+        stranded_usd=-sum(usd for usd in change_usd.values() if usd < 0),
+        recabled=recabled,
+        recabling_usd=recabled * before.prices.rates.recable_usd,
+    )
+
+
+def upgrades(machine: Machine) -> tuple[Upgrade, ...]:
+    """Doubling the cluster, and going to a full Clos. Both keep the switch model."""
+    found = []
+    # Wide leaves need a tapered second tier, which a larger cluster may not have.
+    for changes in ({}, {"leaf_ports": None}, NON_BLOCKING) if 2 * machine.gpus <= MAX_GPUS else ():
+        try:
+            found.append(
+                upgrade("double the cluster", machine, rebuilt(machine, 2 * machine.gpus, **changes))
+            )
+            break
+        except InputError:
+            continue
+    kind = machine.fabric.spec.kind
+    clos = rebuilt(machine, kind="fat-tree" if kind == "fat-tree" else "rail-optimized", **NON_BLOCKING)
+    if clos.fabric.spec != machine.fabric.spec:
+        found.append(upgrade("widen to a full Clos" if has_spine(machine) else "add a spine", machine, clos))
+    return tuple(found)
+
+
+def moved_cables(before: Wiring, after: Wiring) -> int:
+    """The cables of `before` that join two devices which `after` joins less often, or not at all."""
+    device = renumber(np.concatenate([_identity(before), _identity(after)]))[1]
+    old, new = device[: before.devices], device[before.devices :]
+    ends = [
+        each[wiring.cable_a] * len(device) + each[wiring.cable_b]
+        for each, wiring in ((old, before), (new, after))
+    ]
+    pairs, pair = renumber(np.concatenate(ends))
+    had, has = (np.bincount(part, minlength=len(pairs)) for part in np.split(pair, [before.cables]))
+    return int((had - has).clip(min=0).sum())
+
+
+def _identity(wiring: Wiring) -> Ints:
+    """A device is known by its tier, its plane, the first GPU under it, and its place among its twins."""
+    first = np.arange(wiring.devices)
+    tier = wiring.cable_tier
+    for level in range(len(wiring.tier_names) - 1):
+        np.minimum.at(first, wiring.cable_b[tier == level], first[wiring.cable_a[tier == level]])
+    family = (first * 8 + wiring.device_tier) * 32 + wiring.device_plane + 1
+    return family * 2**24 + rank_within(renumber(family)[1])
