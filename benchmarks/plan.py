@@ -5,14 +5,16 @@
 Calculon (github.com/calculon-ai/calculon) needs psutil, pandas and tqdm in the same environment.
 """
 
+import argparse
 import json
-import os
-import re
-import resource
-import subprocess
+import logging
+import random
 import sys
 import tempfile
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 from measure import command, timed
 
@@ -25,10 +27,11 @@ from trainsim.llm.timing import Timer
 from trainsim.models import load_model
 
 SEARCHES = (
-    ("llama3-405b", "h100", 16384, "target 10"),
-    ("llama3-405b", "gb200", 16384, ""),
-    ("deepseek-v3", "h800", 2048, ""),
+    ("--model llama3-405b --gpus 16384", " (target 10)"),
+    ("--model deepseek-v3 --gpus 2048 --accelerator h800", ""),
+    ("--model llama3-405b --gpus 16384 --accelerator gb200", ""),
 )
+CALCULON_S = 60
 GPUS, BATCH = 512, 1536  # GPT-3 175B on A100s, for both programs
 
 
@@ -46,53 +49,67 @@ def time_every_layout(options):
     return [timer.time(job).iteration_s for job in space.jobs()]
 
 
+class SamplingPool:
+    """Stands in for Calculon's process pool, and runs its tasks in random order until the time is up."""
+
+    def __init__(self):
+        self.cpu_s, self.tried, self.feasible = 0.0, 0, 0
+
+    def starmap(self, task, arguments):
+        results = []
+        for each in random.Random(0).sample(arguments, len(arguments)):
+            cpu_s, result = timed(partial(task, *each))
+            results.append(result)
+            self.cpu_s += cpu_s
+            self.tried += result[1]
+            self.feasible += result[2]
+            if self.cpu_s > CALCULON_S:
+                break
+        return results
+
+
 def calculon_rate(checkout):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = [
-            *(sys.executable, checkout / "bin/calculon", "llm-optimal-execution"),
-            *(checkout / "models/gpt3-175B.json", GPUS, BATCH, "float16", checkout / "systems/a100_80g.json"),
-            *(Path(folder) / "best.json", "--cpus", 1, "--mbs-break", "--no-tp-overlap", "--no-dp-overlap"),
-        ]
-        environment = os.environ | {"PYTHONPATH": f"{checkout}{os.pathsep}{os.getenv('PYTHONPATH', '')}"}
-        done = subprocess.run(list(map(str, arguments)), env=environment, capture_output=True, text=True)
-    found = re.search(
-        r"Total executions: (\d+).*Good executions: (\d+)", done.stdout + done.stderr, re.DOTALL
-    )
-    if not found:
-        raise SystemExit(f"Calculon failed:\n{done.stderr}")
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    cpu_s = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    tried, feasible = map(int, found.groups())
-    print(
-        f"Calculon: {feasible:,} feasible of {tried:,} in {cpu_s:.1f} CPU-s: {feasible / cpu_s:,.0f} a second"
-    )
-    return feasible / cpu_s
+    """Its whole search takes hours, so this runs a sample of it, with its own early exit switched on."""
+    sys.path.insert(0, str(checkout))
+    from calculon.llm.optimal_execution import OptimalExecution
+
+    parser, pool = argparse.ArgumentParser(), SamplingPool()
+    OptimalExecution.create_parser(parser.add_subparsers())
+    with tempfile.TemporaryDirectory() as folder, patch("multiprocessing.Pool", lambda _: nullcontext(pool)):
+        model, system = checkout / "models/gpt3-175B.json", checkout / "systems/a100_80g.json"
+        words = (
+            "llm-optimal-execution",
+            model,
+            GPUS,
+            BATCH,
+            "float16",
+            system,
+            f"{folder}/best.json",
+            "-m",
+            "-n",
+        )
+        OptimalExecution.run_command(logging.getLogger(), parser.parse_args(map(str, words)))
+    rate = pool.feasible / pool.cpu_s
+    print(f"Calculon: {pool.feasible:,} feasible of {pool.tried:,} in {pool.cpu_s:.0f} CPU-s: {rate:.1f}/s")
+    return rate
 
 
 def main():
-    for model, accelerator, gpus, target in SEARCHES:
-        cpu_s, peak_mb, output = command(
-            "plan", "--model", model, "--accelerator", accelerator, "--gpus", gpus, "--json"
-        )
-        routed = json.loads(output)["evaluated"]
-        print(
-            f"plan {model} on {gpus:,} {accelerator}: {cpu_s:.1f} CPU-s, {peak_mb:.0f} MB, {routed} evaluated {target}"
-        )
-
     options = JobOptions(
         model=load_model("gpt3-175b"), gpus=GPUS, global_batch=BATCH, seq_len=2048, dtype="fp16"
     )
     cpu_s, times_s = timed(lambda: time_every_layout(options))
     rate = len(times_s) / cpu_s
-    print(f"railnet, no pruning: {len(times_s):,} feasible in {cpu_s:.2f} CPU-s: {rate:,.0f} a second")
+    print(f"railnet, no pruning: {len(times_s):,} feasible in {cpu_s:.2f} CPU-s: {rate:,.0f}/s")
     cpu_s, plans = timed(lambda: search(options, communicator(), top=1))
     same = plans.estimates[0].iteration_s <= min(times_s) * (1 + 1e-9)
-    print(
-        f"railnet, pruned (warm): {plans.evaluated} routed in {cpu_s:.2f} CPU-s; the same best layout: {same}"
-    )
+    print(f"railnet, pruned: {plans.evaluated} routed in {cpu_s:.2f} CPU-s; the same best time: {same}")
     if len(sys.argv) > 1:
         print(f"ratio without pruning: {rate / calculon_rate(Path(sys.argv[1]).resolve()):,.0f} (target 100)")
+    for arguments, target in SEARCHES:
+        cpu_s, peak_mb, output = command("plan", *arguments.split(), "--json")
+        routed = json.loads(output)["evaluated"]
+        print(f"plan {arguments}: {cpu_s:.1f} CPU-s{target}, {peak_mb:.0f} MB, {routed} evaluated")
 
 
 if __name__ == "__main__":

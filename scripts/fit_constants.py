@@ -123,8 +123,9 @@ def tables(values, fitted, folded, by_source):
             "\n## Results\n\nErrors are mean absolute errors of the iteration time.\n",
             table(("Measure", "Result", "Target"), summary),
             f"Runs that did fit in memory but are said not to: {', '.join(rejected) or 'none'}.\n",
-            f"The error band of an estimate is {band(folded):.1%} under a known stack (nine in ten runs of the "
-            f"cross-validation\nare within it), and {band(by_source):.1%} under another (the same, leaving out a source).\n",
+            f"The error band of an estimate is {band(folded):.1%} under a known stack (nine in ten "
+            f"runs of the cross-validation\nare within it), and {band(by_source):.1%} under another (the "
+            "same, leaving out a source).\n",
             "![Predicted against measured iteration time](accuracy.svg)\n",
             "## By source\n",
             table(("Source", "Runs", "Fitted", f"{FOLDS}-fold", "Left out"), sources),

@@ -104,5 +104,6 @@ class Constants:
             flops_per_s=peak_flops_per_s(self._accelerator, dtype) * efficiency,
             bytes_per_s=self._accelerator.memory_bytes_per_s * self["memory_efficiency"],
             ramp_terms=self["ramp_terms"],
-            tail_outputs=self["tail_outputs"],
+            # A TPU is one or two large cores, so it has no last wave of tiles.
+            tail_outputs=0 if self._accelerator.hb_topology == "torus" else self["tail_outputs"],
         )

@@ -1,4 +1,4 @@
-"""Fit the constants to measured runs: robust least squares on logarithms, held near what was believed before."""
+"""Fit the constants to measured runs: robust least squares on logarithms, held near earlier beliefs."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence

@@ -75,8 +75,8 @@ def expert_problem(model: Model, layout: Layout) -> str | None:
 def pipeline_problem(model: Model, pp: int, vpp: int, schedule: str) -> str | None:
     if pp * vpp > model.layers + 2:
         return (
-            f"pp x vpp = {pp} x {vpp} = {pp * vpp}, but the {model.layers} layers of {model.name}, its embedding "
-            f"and its loss fill at most {model.layers + 2} slots. Lower pp or vpp."
+            f"pp x vpp = {pp} x {vpp} = {pp * vpp}, but the {model.layers} layers of {model.name}, its "
+            f"embedding and its loss fill at most {model.layers + 2} slots. Lower pp or vpp."
         )
     if vpp > 1 and pp == 1:
         return f"vpp is {vpp}, but with pp 1 there is no pipeline to interleave. Raise pp or leave vpp out."

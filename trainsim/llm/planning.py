@@ -121,7 +121,7 @@ def _busy_s(timer: Timer, job: Job, experts: bool = False) -> float:
 
 
 def _with_bubble_s(job: Job, busy_s: float) -> float:
-    """Equal stages make the shortest interleaved pipeline. Other schedules can gain from a heavy first stage."""
+    """Equal stages make the shortest interleaved pipeline. Plain 1F1B can gain from a heavy first one."""
     _, stages, chunks, batches, unevenness = job.pipeline
     if chunks == 1 or batches * chunks < unevenness:
         return busy_s

@@ -100,8 +100,8 @@ class Program:
             before, after = self._elements(step.inputs[0].dims), self._elements(step.output.dims)
             if step.function in RESHAPES and before != after:
                 raise InputError(
-                    f"{step.inputs[0]} has {before:,} elements and {step.output} has {after:,}, but a reshape "
-                    "keeps their number. Correct the sizes."
+                    f"{step.inputs[0]} has {before:,} elements and {step.output} has {after:,}, but a "
+                    "reshape keeps their number. Correct the sizes."
                 )
 
     def lay_out(self, mesh: Mesh, layout: Mapping[str, str]) -> "LaidOut":
@@ -115,8 +115,8 @@ class Program:
                 raise unknown_name("axis", axis, mesh.axes)
             if self.sizes[dim] % mesh.axes[axis]:
                 raise InputError(
-                    f"{dim} has size {self.sizes[dim]:,}, which the {mesh.axes[axis]} processors along {axis} "
-                    "do not divide. Change either size."
+                    f"{dim} has size {self.sizes[dim]:,}, which the {mesh.axes[axis]} processors along "
+                    f"{axis} do not divide. Change either size."
                 )
         return LaidOut(self, mesh, dict(layout), derive(self.steps, self.weights, layout, self.sizes))
 
@@ -133,8 +133,9 @@ class Program:
         every = [self.lay_out(mesh, layout) for layout in layouts]
         fitting = [each for each in every if each.memory_bytes <= accelerator.memory_bytes]
         if not fitting:
+            least_bytes = min(each.memory_bytes for each in every)
             raise NoAnswerError(
-                f"the leanest layout needs {format_bytes(min(each.memory_bytes for each in every))} a processor, "
+                f"the leanest layout needs {format_bytes(least_bytes)} a processor, "
                 f"but {accelerator.name} has {format_bytes(accelerator.memory_bytes)}. Use a larger mesh."
             )
         compute_s = {each: each._compute_s(accelerator, overrides) for each in fitting}

@@ -73,7 +73,7 @@ def check_legal(steps: tuple[Step, ...], layout: Mapping[str, str]) -> None:
         for dim in dims:
             if dim in layout and holder.setdefault(layout[dim], dim) != dim:
                 raise InputError(
-                    f"the layout puts {holder[layout[dim]]} and {dim} on the axis {layout[dim]}, but one step "
+                    f"the layout puts {holder[layout[dim]]} and {dim} on the axis {layout[dim]}, but a step "
                     f"uses both, among [{' '.join(dims)}]. Move one to another axis."
                 )
 

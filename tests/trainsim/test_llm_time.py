@@ -1,0 +1,173 @@
+"""Schedules against their simulation, and estimates against what physics demands of them."""
+
+import pickle
+import random
+from collections import Counter
+
+import pytest
+
+from railnet.catalogs import load_catalog
+from tests.support import flat_network
+from traffic.errors import InputError
+from trainsim.communication import IDEAL, Communicator
+from trainsim.llm import JobOptions, estimate, resolve
+from trainsim.llm.schedule import FORWARD, SCHEDULES, Load, Pipeline, length, simulate, tasks
+from trainsim.llm.stages import layers_by_slot
+from trainsim.models import load_model
+
+H100 = load_catalog().accelerator("h100")
+
+
+def random_pipelines(schedule):
+    rng = random.Random(0)
+    for _ in range(60):
+        yield (
+            rng,
+            Pipeline(
+                schedule,
+                rng.randint(2, 10),
+                rng.randint(2, 4) if schedule == "interleaved" else 1,
+                rng.randint(1, 30),
+            ),
+        )
+
+
+def simulated_s(pipeline, slots):
+    ran = simulate(pipeline, slots)
+    kinds = 3 if pipeline.schedule == "zero-bubble" else 2
+    assert all(len(stage) == kinds * pipeline.micro_batches * pipeline.chunks for stage in ran)
+    return max(stage[-1][2] for stage in ran)
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_equal_stages_take_exactly_the_simulated_time(schedule):
+    for rng, pipeline in random_pipelines(schedule):
+        _, stages, chunks, _, _ = pipeline
+        times_s = 1.0, 2 + rng.random(), rng.random()
+        closed_s, _ = length(pipeline, [Load(stages, *(chunks * each for each in times_s))])
+        assert closed_s == pytest.approx(simulated_s(pipeline, [Load(1, *times_s)] * (stages * chunks)))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "tolerance"), [("gpipe", 1e-9), ("1f1b", 1e-3), ("interleaved", 0.07), ("zero-bubble", 0.04)]
+)
+def test_unequal_stages_come_close_to_it(schedule, tolerance):
+    for rng, pipeline in random_pipelines(schedule):
+        stages, slots, layers = pipeline.stages, pipeline.stages * pipeline.chunks, rng.randint(60, 130)
+        batches = max(pipeline.micro_batches, stages)
+        pipeline = pipeline._replace(micro_batches=batches, unevenness=-(-layers // slots) * slots / layers)
+        work = [float(count) for count in layers_by_slot(layers, slots)]
+        work[-1] += rng.random()  # the loss
+        by_stage = [sum(work[stage::stages]) for stage in range(stages)]
+        closed_s, _ = length(pipeline, [Load(1, each, 2 * each, 0.9 * each) for each in by_stage])
+        expected_s = simulated_s(pipeline, [Load(1, each, 2 * each, 0.9 * each) for each in work])
+        assert closed_s == pytest.approx(expected_s, rel=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "chunks", "bubble_s"),
+    [("gpipe", 1, 7 * 3), ("1f1b", 1, 7 * 3), ("interleaved", 4, 7 * 3 / 4), ("zero-bubble", 1, 7 * 1)],
+)
+def test_the_published_bubbles(schedule, chunks, bubble_s):
+    assert length(Pipeline(schedule, 8, chunks, 32), [Load(8, 1, 2, 1)])[0] == 32 * 3 + bubble_s
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_activations_in_flight_are_those_of_the_steps(schedule):
+    freeing = "weight gradient" if schedule == "zero-bubble" else "backward"
+    for rng, pipeline in random_pipelines(schedule):
+        stage, held, most = rng.randrange(pipeline.stages), 0, 0
+        for task in tasks(pipeline, stage):
+            held += (task.kind == FORWARD) - (task.kind == freeing)
+            most = max(most, held)
+        assert pipeline.in_flight(stage) == most
+
+
+def timed(model="llama3-8b", gpus=64, network=None, constants=None, **options):
+    job = resolve(JobOptions(model=load_model(model), gpus=gpus, **{"global_batch": 128} | options), H100)
+    return estimate(
+        job, Communicator(network=network or flat_network(gpus), accelerator=H100, constants=constants)
+    )
+
+
+MOE = {
+    "model": "mixtral-8x22b",
+    "gpus": 128,
+    "tp": 2,
+    "pp": 4,
+    "ep": 8,
+    "cp": 2,
+    "vpp": 2,
+    "recompute": "none",
+}
+
+
+@pytest.mark.parametrize("options", [{"tp": 8, "pp": 4, "schedule": each} for each in SCHEDULES] + [MOE])
+def test_the_timeline_tells_the_same_story(options):
+    result = pickle.loads(pickle.dumps(timed(**options)))
+    spans = result.timeline()
+    assert max(span.end_s for span in spans) == pytest.approx(result.iteration_s, rel=0.02)
+    busy_s = Counter()
+    for span in spans:
+        busy_s[span.stage] += (span.end_s - span.start_s) * (
+            span.kind in ("forward", "backward", "weight gradient")
+        )
+    assert max(busy_s.values()) == pytest.approx(result.breakdown_s["compute"])
+    assert min(result.breakdown_s.values()) >= 0
+    assert 0.1 < result.mfu < 0.7
+
+
+def test_exposed_communication_is_the_rail_only_papers_formula():
+    options = {"tp": 4, "zero": 0, "sequence_parallel": False, "overlap_tp": False, "overlap_dp": False}
+    result = timed(constants=IDEAL, recompute="none", **options).breakdown_s
+    tokens_bytes, gradient_bytes = 2 * 8192 * 4096, 4 * load_model("llama3-8b").parameters / 4
+    assert result["tp"] == pytest.approx(8 * (4 * 32 + 2) * 2 * 3 / 4 * tokens_bytes / 450e9, rel=1e-3)
+    # Two ranks in each of eight domains, whose NIC stage hides the HB stage.
+    network = flat_network(64, spine=True)
+    job = resolve(JobOptions(model=load_model("llama3-8b"), gpus=64, **options), H100)
+    found = estimate(job, Communicator(network=network, accelerator=H100, constants=IDEAL)).breakdown_s["dp"]
+    assert found == pytest.approx(2 * 7 * gradient_bytes / (2 * 8 * 50e9), rel=0.01)
+
+
+@pytest.mark.parametrize("cause", ["tp", "dp", "ep"])
+def test_an_overlap_shortens_only_its_own_cause(cause):
+    on, off = (timed(**MOE, **{f"overlap_{cause}": flag}).breakdown_s for flag in (True, False))
+    assert 0 < on[cause] < off[cause]
+    assert on["compute"] == off["compute"]
+
+
+def test_what_should_cost_time_does():
+    base = timed(**MOE).iteration_s
+    for change in ({"recompute": "full"}, {"expert_skew": 1.5}, {"flash_attention": False}, {"vpp": 1}):
+        assert timed(**MOE | change).iteration_s > 1.02 * base
+    assert timed(**MOE, dtype="fp8").iteration_s < timed(**MOE, dtype="mxfp8").iteration_s < base
+    assert timed(**MOE, network=flat_network(128, nic_gbps=100)).iteration_s > 1.02 * base
+
+
+def test_a_rail_aligned_job_needs_no_spine():
+    times_s = [
+        timed(tp=8, pp=2, network=flat_network(64, spine=spine)).iteration_s for spine in (False, True)
+    ]
+    assert times_s[0] == pytest.approx(times_s[1])
+
+
+def test_a_job_that_overflows_is_still_estimated():
+    result = timed("llama3-70b", zero=0)
+    assert not result.fits
+    assert result.memory_bytes > 18 * 70e9
+    assert "heaviest GPU needs" in result.warnings[-1]
+
+
+def test_warnings_and_error_bands():
+    known, unknown = timed(tp=2), timed(tp=2, stack="megatron-cor")
+    assert known.warnings == ()
+    assert "Did you mean 'megatron-core'" in unknown.warnings[0]
+    assert unknown.iteration_s == known.iteration_s
+    assert 0 < known.error_band < unknown.error_band < 0.25
+    assert "seq_len is 1,048,576" in timed(tp=8, cp=8, seq_len=2**20).warnings[0]
+
+
+def test_an_accelerator_without_the_dtype():
+    options = JobOptions(model=load_model("llama3-8b"), gpus=8, dtype="fp8")
+    with pytest.raises(InputError, match="a100-80gb has no such arithmetic"):
+        resolve(options, load_catalog().accelerator("a100-80gb"))
