@@ -1,0 +1,108 @@
+"""Each device's and cable's price, state and load."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from railnet.bill import cabling
+from railnet.design.machine import Machine
+from railnet.fabrics import OpticalFabric, Wiring
+from railnet.fabrics.failures import outage
+from routing.network import SwitchedNetwork
+from routing.solution import Routed
+from traffic.arrays import Bools, Floats, Ints
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Survey:
+    """Arrays by the wiring's numbers. A load is the share of a phase's time for which the busier way works."""
+
+    wiring: Wiring
+    device_ports: Ints  # in use
+    device_usd: Floats  # partitions share their chassis's price
+    device_down: Bools  # none of its cables works
+    cable_usd: Floats
+    cable_down: Bools
+    hb_down: Bools  # by GPU
+    phases: tuple[str, ...]
+    cable_load: Floats  # [phase, cable]; the cables of a bundle share its load
+    hb_load: Floats  # [phase, gpu]
+
+
+def phase_name(name: str) -> str:
+    """Without the number that tells a phase from its twins on other pipeline stages."""
+    return re.sub(r" \(\d+\)$", "", name)
+
+
+def survey(machine: Machine, routed: Mapping[str, Routed], phases: tuple[str, ...]) -> Survey:
+    """A phase that `routed` lacks is idle. Twins are merged, each link taking its highest load."""
+    wiring = machine.fabric.wiring()
+    down = outage(wiring, machine.study.fail or ())
+    ends = np.concatenate([wiring.cable_a, wiring.cable_b])
+    ports = np.bincount(ends, minlength=wiring.devices)
+    live = np.bincount(ends[~np.tile(down.cables, 2)], minlength=wiring.devices)
+    cable_load, hb_load = np.zeros((len(phases), wiring.cables)), np.zeros((len(phases), machine.gpus))
+    for name, each in routed.items():
+        if phase_name(name) in phases and each.time_s:
+            at, sent = phases.index(phase_name(name)), each.loads()
+            busy_s = _busy_s(np.maximum(sent["hb_out"], sent["hb_in"]), machine.network.hb_bytes_per_s)
+            np.maximum(hb_load[at], busy_s / each.time_s, out=hb_load[at])
+            if each.network_time_s:
+                np.maximum(cable_load[at], _cable_busy_s(machine, each) / each.time_s, out=cable_load[at])
+    cable_load[:, down.cables] = 0
+    return Survey(
+        wiring=wiring,
+        device_ports=ports,
+        device_usd=_device_usd(machine, ports),
+        device_down=(ports > 0) & (live == 0),
+        cable_usd=_cable_usd(machine),
+        cable_down=down.cables,
+        hb_down=down.hb_ports,
+        phases=phases,
+        cable_load=cable_load,
+        hb_load=hb_load,
+    )
+
+
+def _busy_s(size: Floats, rate: Floats) -> Floats:
+    busy_s: Floats = np.divide(size, rate, out=np.zeros(len(size)), where=rate > 0)
+    return busy_s
+
+
+def _cable_busy_s(machine: Machine, routed: Routed) -> Floats:
+    network, fabric, sent = machine.network, machine.fabric, routed.loads()
+    if isinstance(network, SwitchedNetwork):
+        nics = _busy_s(np.maximum(sent["nic_out"], sent["nic_in"]), network.nic_bytes_per_s)
+        bundles = (
+            _busy_s(size, tier.bundle_bytes_per_s())[tier.cable_bundle]
+            for tier, size in zip(network.uplinks, routed.bundle_bytes(), strict=True)
+        )
+        return np.concatenate([np.tile(nics, fabric.spec.planes), *bundles])
+    links = _busy_s(sent["link"], network.link_bytes_per_s)
+    if not isinstance(fabric, OpticalFabric):
+        return np.maximum(*links.reshape(2, -1))  # type: ignore[no-any-return]
+    # A port's cable carries the circuit that it sends on, and the one that it receives.
+    out, back = np.zeros(fabric.peer.shape), np.zeros(fabric.peer.shape)
+    out[fabric.peer != np.arange(machine.gpus)] = links
+    np.put_along_axis(back, fabric.peer, out, axis=1)
+    return np.maximum(out, back).ravel()
+
+
+def _device_usd(machine: Machine, ports: Ints) -> Floats:
+    wiring = machine.fabric.wiring()
+    unit_usd = {
+        line.place: line.unit_usd for line in machine.bill.lines if line.category in ("switches", "nics")
+    }
+    usd = np.array([unit_usd.get(name, 0.0) for name in wiring.tier_names])[wiring.device_tier]
+    if isinstance(machine.fabric, OpticalFabric):  # priced by the port
+        return np.where(wiring.device_tier > 0, usd * ports, usd)
+    return usd / np.bincount(wiring.device_chassis)[wiring.device_chassis]
+
+
+def _cable_usd(machine: Machine) -> Floats:
+    links = machine.fabric.links
+    if machine.prices.rates.port_usd is None:
+        return cabling(machine.fabric, machine.prices).usd
+    return np.full(links, machine.bill.cost_by_category["optics"] / max(links, 1))

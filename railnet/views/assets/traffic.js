@@ -1,0 +1,100 @@
+// Moves the full-resolution window over the matrix.
+"use strict";
+
+function runningTotals(steps) {
+  let total = 0;
+  return steps.map((step) => (total += step));
+}
+
+// One kind's bytes from `side` senders, starting at `top`, to `side` receivers, starting at `left`.
+function windowOf(kind, top, left, side) {
+  const table = Array.from({ length: side }, () => Array(side).fill(0));
+  const inside = (place) => place >= 0 && place < side;
+  kind.src.forEach((src, at) => {
+    const column = src + kind.dst_offset[at] - left;
+    if (inside(src - top) && inside(column)) table[src - top][column] += kind.bytes[at];
+  });
+  for (const { members, bytes } of kind.blocks) {
+    const size = members.length / bytes.length;
+    bytes.forEach((each, row) => {
+      const group = members.subarray(row * size, (row + 1) * size);
+      const senders = group.filter((gpu) => inside(gpu - top));
+      for (const dst of senders.length ? group.filter((gpu) => inside(gpu - left)) : []) {
+        for (const src of senders) if (src !== dst) table[src - top][dst - left] += each;
+      }
+    });
+  }
+  return table;
+}
+
+scripts.traffic = async (card, { gpus, senders, side, snap, kinds: packedKinds }) => {
+  const kinds = await unpack(packedKinds);
+  for (const kind of kinds) {
+    kind.src = runningTotals(kind.src_step);
+    for (const block of kind.blocks) block.members = runningTotals(block.member_step);
+  }
+  const [whole, first] = card.figures;
+  const inputs = [
+    card.numberControl("Window from sender", senders - 1, move),
+    card.numberControl("and receiver", gpus - 1, move),
+  ];
+  if (senders < gpus) {
+    card.controls.append(`This matrix is too large to embed whole: the window covers senders below ${grouped(senders)}.`);
+  }
+
+  function move() {
+    const [top, left] = inputs.map((input) => {
+      const last = Math.ceil((Number(input.max) + 1 - side) / snap);
+      return (input.value = snap * Math.max(0, Math.min(Math.floor(Number(input.value) / snap), last)));
+    });
+    const own = kinds.map((kind) => windowOf(kind, top, left, side));
+    const all = own[0].map((row, y) => row.map((_, x) => own.reduce((sum, table) => sum + table[y][x], 0)));
+    const tables = [all, ...own];
+    const busy = tables.flat(2).filter((size) => size > 0).map(Math.log10);
+    const shifted = (values, by) => values.map((value) => (value === null ? null : value + by));
+    const data = first.data.map((trace, at) =>
+      trace.type === "heatmap"
+        ? {
+            ...trace,
+            z: tables[at].map((row) => row.map((size) => (size > 0 ? Math.log10(size) : NaN))),
+            customdata: tables[at],
+            x0: left,
+            y0: top,
+            zmin: Math.floor(busy.reduce((a, b) => Math.min(a, b), trace.zmin)),
+            zmax: Math.ceil(busy.reduce((a, b) => Math.max(a, b), trace.zmax)),
+          }
+        : { ...trace, x: shifted(trace.x, left), y: shifted(trace.y, top) },
+    );
+    const { xaxis, yaxis } = first.layout;
+    const layout = {
+      ...first.layout,
+      uirevision: `${top} ${left}`,
+      xaxis: { ...xaxis, range: shifted(xaxis.range, left), tick0: left, dtick: xaxis.dtick * (left > 999 ? 2 : 1) },
+      yaxis: { ...yaxis, range: shifted(yaxis.range, top), tick0: top },
+    };
+    const marker = {
+      type: "scatter",
+      mode: "markers",
+      x: [left + side / 2],
+      y: [top + side / 2],
+      marker: { symbol: "square-open", size: Math.max(12, (440 * side) / gpus), color: "#D55E00", line: { width: 2 } },
+      cliponaxis: false,
+      hoverinfo: "skip",
+    };
+    return Promise.all([card.draw(0, { ...whole, data: [...whole.data, marker] }), card.draw(1, { data, layout })]);
+  }
+
+  // Idle cells raise no Plotly event, so the place comes from the pointer itself.
+  card.plots[0].addEventListener("click", (event) => {
+    const frame = card.plots[0].querySelector(".nsewdrag").getBoundingClientRect();
+    const shares = [(event.clientY - frame.top) / frame.height, (event.clientX - frame.left) / frame.width];
+    if (!shares.every((share) => share >= 0 && share <= 1) || event.target.closest(".modebar")) return;
+    const { xaxis, yaxis } = card.plots[0].layout;
+    const cell = whole.data[0].dx;
+    [[...yaxis.range].reverse(), xaxis.range].forEach(([from, to], at) => {
+      inputs[at].value = Math.floor((from + shares[at] * (to - from) + 0.5) / cell) * cell;
+    });
+    move();
+  });
+  await move();
+};

@@ -1,0 +1,146 @@
+"""A report as one HTML file that needs no network."""
+
+import base64
+import html
+import json
+import re
+import zlib
+from collections.abc import Sequence
+from importlib.metadata import version
+from importlib.resources import files
+
+import numpy as np
+
+from railnet.options.values import spelled
+from railnet.text import printable
+from railnet.views.content import Card, Report, Table
+from railnet.views.theme import TEMPLATE
+
+FORMAT_VERSION = 1
+# WebGL needs eval. Nothing may be fetched.
+_POLICY = "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src data: blob:"
+
+
+def render(report: Report) -> str:
+    assets, cards = files("railnet.views") / "assets", report.cards
+    scripts = [
+        files("plotly") / "package_data" / "plotly.min.js",
+        assets / "report.js",
+        *(assets / f"{name}.js" for name in dict.fromkeys(card.script for card in cards) if name),
+    ]
+    data = {
+        card.name: {
+            "figures": card.figures,
+            "script": card.script,
+            "data": card.script_data() if card.script_data else None,
+        }
+        for card in cards
+        if card.figures
+    }
+    sections = {title: "".join(map(_card, cards)) for title, cards in report.sections.items() if cards}
+    sections["Inputs"] = _inputs(report)
+    links = "".join(f'<a href="#{_slug(title)}">{_safe(title)}</a>' for title in sections)
+    body = "".join(
+        f'<section id="{_slug(title)}"><h2>{_safe(title)}</h2><div class="cards">{inner}</div></section>\n'
+        for title, inner in sections.items()
+    )
+    code = "\n".join(f"<script>{script.read_text(encoding='utf-8')}</script>" for script in scripts)
+    return f"""<!DOCTYPE html>
+<html lang="en" data-format-version="{FORMAT_VERSION}"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<link rel="icon" href="data:,"><title>{_safe(report.title)}</title>
+<style>{(assets / "report.css").read_text(encoding="utf-8")}</style></head>
+<body><main>
+<header><nav><b>railnet {report.result.command}</b>{links}</nav>
+<h1>{_safe(report.title)}</h1><p>{_safe(report.subtitle)}</p></header>
+{_summary(report)}
+<noscript><p>The figures need JavaScript.</p></noscript>
+{body}</main>
+<script type="application/octet-stream" id="data">{packed({"template": TEMPLATE, "cards": data})}</script>
+{code}
+</body></html>
+"""
+
+
+def packed(value: object) -> str:
+    """Deflated JSON in base64. A fabric's groups are so alike that they shrink some thirty times."""
+    spelling = json.dumps(value, separators=(",", ":"), default=_from_numpy, allow_nan=False)
+    return base64.b64encode(zlib.compress(spelling.encode(), 4)).decode()
+
+
+def _from_numpy(value: np.ndarray | np.generic) -> object:
+    if isinstance(value, np.generic):
+        return value.item()
+    kind = "i4" if value.dtype.kind in "iub" else f"f{value.itemsize}"
+    return {
+        "dtype": kind,
+        "shape": value.shape,
+        "bdata": base64.b64encode(value.astype(f"<{kind}").tobytes()).decode(),
+    }
+
+
+def _safe(value: object) -> str:
+    # A file name that is not UTF-8 reaches Python as lone surrogates.
+    return html.escape(printable(str(value))).encode(errors="backslashreplace").decode()
+
+
+def _slug(title: str) -> str:
+    return "section-" + re.sub("[^a-z]+", "-", title.lower())
+
+
+def _summary(report: Report) -> str:
+    verdicts = "".join(
+        f'<div class="verdict"><p>{_safe(lead)}</p><p>{_safe(more)}</p></div>'
+        for lead, more in report.verdicts
+    )
+    tiles = "".join(
+        f"<div><span>{_safe(tile.label)}</span><b>{_safe(tile.value)}</b><small>{_safe(tile.detail)}</small></div>"
+        for tile in report.tiles
+    )
+    caveats = "".join(
+        f'<div class="{"serious" * caveat.serious}"><dt>{_safe(caveat.title)}</dt><dd>{_safe(caveat.text)}</dd></div>'
+        for caveat in report.caveats
+    )
+    return f'<section id="summary">{verdicts}<div class="tiles">{tiles}</div><dl class="caveats">{caveats}</dl></section>'
+
+
+def _table(table: Table) -> str:
+    def row(cells: Sequence[object], tag: str) -> str:
+        return "".join(
+            f'<{tag} class="{"name" if at < table.left else "figure"}">{_safe(cell)}</{tag}>'
+            for at, cell in enumerate(cells)
+        )
+
+    rows = "".join(f"<tr>{row(cells, 'td')}</tr>" for cells in table.rows)
+    return f'<div class="table"><table><thead><tr>{row(table.header, "th")}</tr></thead><tbody>{rows}</tbody></table></div>'
+
+
+def _card(card: Card) -> str:
+    headings = [f"<h4>{_safe(name)}</h4><p>{_safe(facts)}</p>" for name, facts in card.headings]
+    panels = "".join(
+        f'<div class="panel">{heading}<div class="plot"></div></div>'
+        for heading in headings or [""] * len(card.figures)
+    )
+    return (
+        f'<article id="{card.name}" class="{"wide" * card.wide}"><h3>{_safe(card.title)}</h3>'
+        f'<p class="note">{_safe(card.note)}</p><div class="controls"></div><div class="panels">{panels}</div>'
+        f"{_table(card.table) if card.table else ''}</article>\n"
+    )
+
+
+def _inputs(report: Report) -> str:
+    def shown(value: object) -> str:
+        if isinstance(value, dict):
+            return " ".join(f"{name}={shown(each)}" for name, each in value.items())
+        return "; ".join(map(shown, value)) if isinstance(value, list) else spelled(value)
+
+    listed = "".join(
+        f"<div><dt>{_safe(name)}</dt><dd>{_safe(shown(value))}</dd></div>"
+        for name, value in report.result.inputs.items()
+    )
+    return (
+        f'<article class="wide"><h3>Options, with defaults filled in</h3><dl class="inputs">{listed}</dl>'
+        f"<h3>The command that reproduces this, with railnet {version('railnet')}</h3>"
+        f'<pre id="command">{_safe(report.result.command_line)}</pre></article>'
+    )

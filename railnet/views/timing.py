@@ -1,0 +1,116 @@
+"""Where an iteration's time and a GPU's memory go."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from railnet.design.design import Design
+from railnet.views import bars, theme
+from railnet.views.content import Card
+from railnet.views.theme import Spec
+from traffic.units import format_bytes, format_seconds
+from trainsim.estimate import Estimate, Span
+
+_MAX_SPANS = 12_000  # of one timeline: a browser draws each as a shape of its own
+_MAX_TIMELINES = 4
+_SPAN_STYLES = {
+    "forward": ("forward", theme.SKY),
+    "backward": ("backward", theme.BLUE),
+    "weight gradient": ("weight gradient", theme.PINK),
+    "communication": ("exposed communication", theme.ORANGE),
+    "gradient sync": ("exposed gradient sync", theme.GREEN),
+    "optimizer": ("optimizer", theme.INDIGO),
+}
+
+
+def time_cards(designs: Sequence[tuple[str, Design]], label_width: int = 22) -> list[Card]:
+    runs = [
+        (f"{name}: {job.name}" if len(design.jobs) > 1 else name, job.estimate)
+        for name, design in designs
+        for job in design.jobs
+    ]
+    times = [(name, estimate.breakdown_s) for name, estimate in runs]
+    held = [(name, estimate.memory_breakdown_bytes) for name, estimate in runs]
+    capacities = {design.machine.accelerator.memory_bytes for _, design in designs}
+    limit = (f"capacity, {format_bytes(min(capacities))}", min(capacities)) if len(capacities) == 1 else None
+    cards = [
+        Card(
+            name="time",
+            title="Iteration time",
+            note="Communication counts only where no compute hides it.",
+            figures=[bars.stacked(times, "Time", theme.SECONDS, format_seconds, None, label_width)],
+        ),
+        Card(
+            name="memory",
+            title="Memory",
+            note="Of the GPU that holds the most.",
+            figures=[bars.stacked(held, "Memory", theme.BYTES, format_bytes, limit, label_width)],
+        ),
+    ]
+    if timed := [(name, estimate) for name, estimate in runs if estimate.timeline][:_MAX_TIMELINES]:
+        cards.append(_timeline_card(timed))
+    return cards
+
+
+def _timeline_card(runs: Sequence[tuple[str, Estimate]]) -> Card:
+    unit, scale = theme.unit_for(max(estimate.iteration_s for _, estimate in runs), theme.SECONDS)
+    data: list[Spec] = []
+    owners: list[int] = []
+    stages, cuts = 1, set()
+    for at, (_, estimate) in enumerate(runs):
+        spans, cut = _drawable(estimate.timeline() if estimate.timeline else ())
+        stages, cuts = max(stages, 1 + max((span.stage for span in spans), default=0)), cuts | {cut}
+        for kind in dict.fromkeys([*_SPAN_STYLES, *(span.kind for span in spans)]):
+            if own := [span for span in spans if span.kind == kind]:
+                data.append(_span_bars(own, unit, scale) | {"visible": at == 0})
+                owners.append(at)
+    choices = [(name, {"visible": [owner == at for owner in owners]}) for at, (name, _) in enumerate(runs)]
+    rows = {"range": [stages - 0.5, -0.5], "dtick": -(-stages // 16), "showgrid": False, "fixedrange": True}
+    return Card(
+        name="timeline",
+        title="Pipeline timeline",
+        note="One iteration; white is idle. Drag to zoom in, and double-click to zoom out. "
+        + " ".join(sorted(cuts)),
+        wide=True,
+        figures=[
+            theme.figure(
+                data,
+                130 + min(max(22 * stages, 70), 420),
+                barmode="overlay",
+                updatemenus=theme.menu("Show", choices),
+                xaxis=theme.axis(f"Time ({unit})", rangemode="tozero"),
+                yaxis=theme.axis("Pipeline stage", **rows),
+            )
+        ],
+    )
+
+
+def _drawable(spans: Sequence[Span]) -> tuple[Sequence[Span], str]:
+    """As many spans as can be drawn, and a sentence on any that cannot."""
+    if len(spans) <= _MAX_SPANS:
+        return spans, ""
+    by_start = sorted(spans, key=lambda span: span.start_s)
+    return (
+        by_start[: _MAX_SPANS // 2] + by_start[-_MAX_SPANS // 2 :],
+        "The wide gap is not idle: the steady middle has too many steps to draw, and is left out.",
+    )
+
+
+def _span_bars(spans: list[Span], unit: str, scale: float) -> Spec:
+    name, fill = _SPAN_STYLES.get(spans[0].kind, (spans[0].kind, theme.SLATE))
+    start, end = np.array([(span.start_s, span.end_s) for span in spans]).T / scale
+    steps = np.array([(span.micro_batch or 0, span.chunk or 0) for span in spans])
+    step = "" if spans[0].micro_batch is None else ", micro-batch %{customdata[0]}, chunk %{customdata[1]}"
+    return {
+        "type": "bar",
+        "orientation": "h",
+        "name": name,
+        "base": start,
+        "x": end - start,
+        "y": np.array([span.stage for span in spans]),
+        "width": 0.8,
+        "marker": {"color": fill, "line": {"width": 0}},
+        "customdata": np.column_stack([steps, end - start]),
+        "hovertemplate": f"<b>{name}</b><br>stage %{{y}}{step}<br>"
+        f"%{{customdata[2]:.3~r}} {unit}, from %{{base:.4~r}} {unit}<extra></extra>",
+    }

@@ -1,0 +1,160 @@
+"""A small fabric, or a corner of a large one, with every device and cable."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from railnet.design.survey import Survey
+from railnet.fabrics import Fabric
+from railnet.views import theme
+from railnet.views.topology.canvas import (
+    BOX_HEIGHT,
+    DOMAIN_ROW,
+    Box,
+    Canvas,
+    Point,
+    load_lines,
+    rail_colour,
+    span,
+)
+from traffic.arrays import Ints
+from traffic.units import format_usd, to_gbps
+
+_HALF = BOX_HEIGHT / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Ports:
+    """Where things were drawn."""
+
+    gpu_x: dict[int, float]
+    strokes: dict[int, list[Point]]  # by cable
+    shown: list[int]  # devices in each tier
+
+
+def draw_ports(canvas: Canvas, fabric: Fabric, survey: Survey, cables: Ints) -> Ports:
+    wiring, cluster = survey.wiring, fabric.cluster
+    lower, upper = wiring.cable_a[cables].tolist(), wiring.cable_b[cables].tolist()
+    devices = sorted({*lower, *upper}, key=lambda device: (wiring.device_tier[device], device))
+    rows = [list(row) for _, row in groupby(devices, key=lambda device: wiring.device_tier[device])]
+    extent = _draw_domains(canvas, fabric, survey, rows[0])
+    for row in rows[1:]:
+        half = min(0.44 / len(row), 0.3)
+        extent |= {
+            device: ((at + 0.5) / len(row) - half, (at + 0.5) / len(row) + half)
+            for at, device in enumerate(row)
+        }
+
+    def colour(device: int) -> str:
+        rail = int(wiring.device_rail[device])
+        return rail_colour(rail, rail, cluster.rails) if rail >= 0 else theme.SLATE
+
+    def port_x(near: list[int], far: list[int]) -> dict[int, float]:
+        """Each cable's place along its device, in the order of the far ends, so that cables cross least."""
+        found = {}
+        order = sorted(range(len(near)), key=lambda at: (near[at], extent[far[at]]))
+        for device, group in groupby(order, key=near.__getitem__):
+            (left, right), own = extent[device], list(group)
+            found |= {at: left + (right - left) * (rank + 0.5) / len(own) for rank, at in enumerate(own)}
+        return found
+
+    names, speed = wiring.device_names, f"{to_gbps(fabric.link_bytes_per_s):g} Gb/s"
+    below, above, strokes = port_x(lower, upper), port_x(upper, lower), {}
+    peaks = {device: np.zeros(len(survey.phases)) for device in devices}
+    for at, (cable, a, b) in enumerate(zip(cables.tolist(), lower, upper, strict=True)):
+        tier, loads, down = (
+            int(wiring.device_tier[a]),
+            survey.cable_load[:, cable],
+            bool(survey.cable_down[cable]),
+        )
+        for end in (a, b):
+            np.maximum(peaks[end], loads, out=peaks[end])
+        strokes[cable] = [(below[at], tier + _HALF), (above[at], tier + 1 - _HALF)]
+        tip = theme.hover(
+            f"Cable c{cable}" + " (down)" * down,
+            f"{names[a]} port {wiring.cable_ports[0][cable]} to {names[b]} port {wiring.cable_ports[1][cable]}",
+            f"{speed}, {format_usd(survey.cable_usd[cable])} with its optics",
+            *load_lines(survey.phases, loads.tolist()),
+        )
+        near = (0.7 * below[at] + 0.3 * above[at], tier + _HALF + 0.3 * (1 - BOX_HEIGHT))
+        width = 1.6 if len(cables) <= 64 else 1
+        canvas.link([strokes[cable]], colour(a), width, loads.tolist(), down=down, tip=(near, tip))
+
+    for tier, row in enumerate(rows):
+        for device in row:
+            down, usd, rail = (
+                bool(survey.device_down[device]),
+                survey.device_usd[device],
+                wiring.device_rail[device],
+            )
+            shared = " (its share of a partitioned chassis)" * ("." in names[device])
+            tip = theme.hover(
+                (names[device] if tier else f"GPU {device} and {names[device]}") + " (down)" * down,
+                (f"Rail {rail}" if rail >= 0 else "Joins several rails")
+                + ("" if tier else f", HB domain {device // cluster.hb_size}"),
+                f"{theme.counted(int(survey.device_ports[device]), 'port')} in use, at {speed}",
+                f"{format_usd(usd)}{shared}" if usd else "",
+                *load_lines(survey.phases, peaks[device].tolist(), "Peak load"),
+            )
+            short = (
+                names[device].removeprefix(wiring.tier_names[tier])
+                if len(row) > 8 or not tier
+                else names[device]
+            )
+            fits = len(short) * len(row) <= 64
+            canvas.box(
+                Box(
+                    *extent[device],
+                    tier,
+                    colour(device),
+                    short * fits,
+                    tip,
+                    f"gpu {device}" * (not tier),
+                    down,
+                )
+            )
+    rails = sorted({gpu % cluster.rails for gpu in rows[0]})
+    for tint, own in groupby(rails, key=lambda rail: rail_colour(rail, rail, cluster.rails)):
+        lowest, *others = own
+        canvas.key(f"rail {span(lowest, max(others, default=lowest))}", tint)
+    return Ports({gpu: sum(extent[gpu]) / 2 for gpu in rows[0]}, strokes, list(map(len, rows)))
+
+
+def _draw_domains(
+    canvas: Canvas, fabric: Fabric, survey: Survey, gpus: list[int]
+) -> dict[int, tuple[float, float]]:
+    """Draws the HB domains under the GPUs, and gives each GPU's left and right."""
+    size, speed = fabric.cluster.hb_size, f"{to_gbps(fabric.accelerator.hb_bytes_per_s):,g} Gb/s"
+    domains = [(domain, list(own)) for domain, own in groupby(gpus, key=lambda gpu: gpu // size)]
+    gap = 0.6 * (len(domains) < len(gpus))
+    pitch = 1 / max(len(gpus) + gap * (len(domains) - 1), 8)
+    left, extent = (1 - pitch * (len(gpus) + gap * (len(domains) - 1))) / 2, {}
+    for domain, own in domains:
+        for at, gpu in enumerate(own):
+            extent[gpu] = (left + pitch * (at + 0.07), left + pitch * (at + 0.93))
+            x, loads = sum(extent[gpu]) / 2, survey.hb_load[:, gpu].tolist()
+            tip = theme.hover(f"HB port of GPU {gpu}", speed, *load_lines(survey.phases, loads))
+            stroke = [(x, -_HALF), (x, DOMAIN_ROW + _HALF)]
+            canvas.link(
+                [stroke],
+                theme.GREY,
+                2.5,
+                loads,
+                down=bool(survey.hb_down[gpu]),
+                tip=((x, DOMAIN_ROW / 2), tip),
+            )
+        down = bool(survey.hb_down[own[0]])
+        tip = theme.hover(
+            f"HB domain {domain}" + " (down)" * down,
+            f"GPUs {span(domain * size, min(domain * size + size, fabric.cluster.gpus) - 1)}, at {speed} each",
+            "Priced with the GPUs",
+        )
+        name = (
+            f"domain {domain}" if len(domains) <= 4 else str(domain) * (len(str(domain)) * len(domains) <= 64)
+        )
+        canvas.box(
+            Box(extent[own[0]][0], extent[own[-1]][1], DOMAIN_ROW, theme.FAINT, name, tip, failed=down)
+        )
+        left += pitch * (len(own) + gap)
+    return extent
