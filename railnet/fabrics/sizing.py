@@ -34,7 +34,7 @@ class Tier:
 class Sizing:
     leaf_of_gpu: Ints
     island_of_gpu: Ints
-    chassis_of_leaf: Ints
+    chassis: tuple[Ints, ...]  # of each switch, by tier
     tiers: tuple[Tier, ...]
     full_uplinks: int  # what the largest tapered group would have at 1:1; 0 if nothing can be tapered
     built_uplinks: int  # what it has
@@ -100,13 +100,20 @@ def size_plane(spec: FabricSpec, cluster: Cluster, nic_bytes_per_s: float) -> Si
         )
     hosts = np.bincount(leaf)
     _check_leaf_ports(rule, hosts, uplinks[0])
-    # Only a leaf that is a whole rail can be a partition of a chassis.
+    # A leaf that is a whole rail can be a partition of a chassis.
     alone = rail_only & (np.bincount(leaf_block := _of_parent(leaf, block))[leaf_block] == 1)
+    tiers = _count_switches(rule, parents, uplinks)
+    chassis = [np.arange(tier.switches.sum()) for tier in tiers]
+    chassis[0] = _share_chassis(rule.radix, hosts + uplinks[0], alone & (pods == 1))
+    if rail_only and not rule.blocks and len(tiers) == 2 and tiers[1].switches.max() == 1:
+        # So can the one spine of a tapered rail.
+        ports = _totals(parents[0], uplinks[0])
+        chassis[1] = _share_chassis(rule.spine_radix, ports[ports > 0], ports[ports > 0] > 0)
     return Sizing(
         leaf_of_gpu=leaf,
         island_of_gpu=island,
-        chassis_of_leaf=_share_chassis(rule, hosts + uplinks[0], alone & (pods == 1)),
-        tiers=_count_switches(rule, parents, uplinks),
+        chassis=tuple(chassis),
+        tiers=tiers,
         full_uplinks=full,
         built_uplinks=built,
         mixed_leaves=mixed,
@@ -306,12 +313,12 @@ def _fewest_switches(radix: int, down: int, up: int, per_leaf: int) -> int:
     )
 
 
-def _share_chassis(rule: _Rule, ports: Ints, alone: Bools) -> Ints:
+def _share_chassis(radix: int, ports: Ints, alone: Bools) -> Ints:
     if not alone.any():
         return np.arange(len(ports))
     # Rails that fit one switch follow the larger ones, which a partial last domain puts first.
     first = int(alone.argmax())
-    per_chassis = rule.radix // int(ports[alone].max())
+    per_chassis = radix // int(ports[alone].max())
     shared = runs(np.full(_ceil(len(ports) - first, per_chassis), per_chassis))[0]
     return np.concatenate([np.arange(first), first + shared[: len(ports) - first]])
 

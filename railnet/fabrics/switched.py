@@ -26,9 +26,7 @@ class SwitchedFabric(Fabric):
 
     @property
     def switches_by_tier(self) -> tuple[int, ...]:
-        leaves = int(self.sizing.chassis_of_leaf[-1]) + 1
-        above = (int(tier.switches.sum()) for tier in self.sizing.tiers[1:])
-        return tuple(count * self.spec.planes for count in (leaves, *above))
+        return tuple((int(chassis[-1]) + 1) * self.spec.planes for chassis in self.sizing.chassis)
 
     @property
     def radix_by_tier(self) -> tuple[int, ...]:
@@ -73,14 +71,14 @@ class SwitchedFabric(Fabric):
             lower.append(in_planes(a, level))
             upper.append(in_planes(b, level + 1))
 
-        chassis = self.sizing.chassis_of_leaf
-        leaves = (chassis + (int(chassis[-1]) + 1) * np.arange(planes)[:, None]).ravel()
-        others = leaves[-1] + 1 + np.arange(planes * sum(counts[1:]))
+        chassis = [np.arange(gpus)]
+        for own in self.sizing.chassis:
+            chassis.append(chassis[-1][-1] + 1 + (own + (own[-1] + 1) * np.arange(planes)[:, None]).ravel())
         return Wiring(
             cluster=self.cluster,
             tier_names=self.tier_names,
             device_tier=np.repeat(np.arange(len(tiers) + 1), [gpus, *(planes * count for count in counts)]),
-            device_chassis=np.concatenate([np.arange(gpus), gpus + leaves, gpus + others]),
+            device_chassis=np.concatenate(chassis),
             device_plane=np.concatenate([np.full(gpus, -1), *(np.arange(planes).repeat(n) for n in counts)]),
             cable_a=np.concatenate(lower),
             cable_b=np.concatenate(upper),
