@@ -101,6 +101,11 @@ class SizeResult(FabricResult):
             if not each.design:
                 continue
             found += [f"{each.name}: {text}" for text in each.design.warnings]
+            if each.design.inputs.get("deduplicate") and each.design.machine.routing.policy == "direct":
+                found.append(
+                    f"{each.name} sends tokens to experts as DeepEP does, along its own rail. Use "
+                    "--no-deduplicate to size for a plain all-to-all."
+                )
             stock = self.stock[each.name]
             if not stock.runs:
                 found.append(
@@ -130,7 +135,7 @@ class SizeResult(FabricResult):
             elif not has_spine(machine):
                 parts.append("No spine is needed.")
             else:
-                parts.append("No spine is needed, though this fabric joins the rails.")
+                parts.append("No spine is needed, but this fabric joins the rails all the same.")
         if self.baseline:
             saved_usd = self.baseline.bill.cost_usd - machine.bill.cost_usd
             share = percent(abs(savings(machine, self.baseline)[0]))
@@ -263,10 +268,23 @@ def _reach(study: Study, templates: list[Machine], limits: Limits) -> SizeResult
     )
 
 
-def _sized(study: Study, sizer: Sizer, show: Callable[[str], None], **more: Any) -> SizeResult:
+def _sized(
+    study: Study,
+    sizer: Sizer,
+    show: Callable[[str], None],
+    notes: tuple[str, ...],
+    *,
+    gpus_found: bool = False,
+) -> SizeResult:
     if not (pick := sizer.pick):
         spine = " It needs a spine." if sizer.spine_needed else ""
         raise NoAnswerError(f"{_none_within(study, 'carries this traffic')}{spine}")
+    solves, others = sizer.search.rounds, {"rail-only at 1:1": sizer.rail_only, "full Clos": sizer.clos}
+    unconstrained = not (study.fabric or study.oversubscription or study.cross_rail_gbps is not None)
+    if unconstrained and (tree := sizer.cheaper_fat_tree(pick.machine)):
+        others["fat tree"] = tree
+        saved = format_usd(pick.machine.bill.cost_usd - tree.bill.cost_usd)
+        notes += (f"without rails, this traffic meets the limit for {saved} less: --fabric {tree.label}",)
     show("checking the answer")
     return SizeResult(
         study=study,
@@ -274,13 +292,11 @@ def _sized(study: Study, sizer: Sizer, show: Callable[[str], None], **more: Any)
         baseline=sizer.clos,
         carried=sizer.carried(pick.machine),
         binds=sizer.binding(pick),
-        others=(
-            sizer.alternative("rail-only at 1:1", sizer.rail_only),
-            sizer.alternative("full Clos", sizer.clos),
-        ),
+        others=tuple(sizer.alternative(name, machine) for name, machine in others.items()),
         needs_spine=sizer.spine_needed,
-        solves=sizer.search.rounds,
-        **more,
+        solves=solves,
+        gpus_found=gpus_found,
+        extra_notes=notes,
     )
 
 
@@ -303,7 +319,7 @@ def run(study: Study) -> SizeResult:
         return replace(result, extra_notes=result.extra_notes + ignored)
     with status() as show:
         if templates[0].gpus > 1 or study.gpus or not capped:
-            return _sized(study, Sizer(templates, matrices, limits, show), show, extra_notes=notes)
+            return _sized(study, Sizer(templates, matrices, limits, show), show, notes)
         if not (sizer := most_gpus_for_traffic(templates, limits, show)):
             raise _none_within(study, "carries even the smallest size of this traffic")
-        return _sized(study, sizer, show, gpus_found=True)
+        return _sized(study, sizer, show, notes, gpus_found=True)

@@ -130,8 +130,9 @@ class Study:
         ROUTING, name, "WHAT", "nic:GPU, rail:INDEX, switch:NAME, cable:NAME or domain:INDEX", repeats=True
     )
 
-    matrix: Any = _option(OWN, matrix, "MATRIX", "a matrix file")
+    # `matrices` comes first, because the field `matrix` hides the parser of that name.
     matrices: tuple[Any, ...] | None = _option(OWN, matrix, "MATRIX", "matrix files", repeats=True)
+    matrix: Any = _option(OWN, matrix, "MATRIX", "a matrix file")
     pattern: str | None = _option(OWN, name, "NAME", "all-to-all, in place of a file")
     bytes: float | None = _option(OWN, byte_count, "B", "for each ordered pair of the pattern")
     runs: str | None = _option(OWN, path, "RUNS_CSV", "measured runs (default: the shipped ones)")

@@ -9,10 +9,12 @@ from railnet.design.design import Design
 from railnet.design.machine import Machine
 from railnet.sizing.demands import Demand, demands
 from railnet.sizing.search import Limits, Pick, Search
-from railnet.sizing.shapes import NON_BLOCKING, Shape, equipped, shapes
+from railnet.sizing.shapes import NON_BLOCKING, Shape, equipped, rebuilt, shapes
 from traffic.arrays import Floats
 from traffic.errors import InputError
 from traffic.matrix import TrafficMatrix
+
+_WORTH_SAYING = 0.01  # the least saving for which a fat tree is pointed out
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -92,6 +94,12 @@ class Sizer:
         hopeless = missed and (not self.clos.routing.queue_pairs or missed[1].max() == float("inf"))
         every = (shape for template in self.templates for shape in shapes(template))
         return self.search.cheapest(shape for shape in every if shape.has_spine or not hopeless)
+
+    def cheaper_fat_tree(self, than: Machine) -> Machine | None:
+        """Leaves of whole hosts give up the rails, but their short links can be copper."""
+        template = rebuilt(self.templates[0], kind="fat-tree", **NON_BLOCKING)
+        pick = self.search.cheapest(shapes(template), than.bill.cost_usd * (1 - _WORTH_SAYING))
+        return pick.machine if pick else None
 
     def carried(self, machine: Machine) -> tuple[Carried, ...]:
         """Each job as `estimate` times it, and each matrix as `route` does."""

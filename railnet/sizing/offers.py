@@ -8,7 +8,7 @@ import numpy as np
 from railnet.bill import cabling
 from railnet.design.machine import Machine
 from railnet.sizing.demands import Demand
-from railnet.sizing.shapes import Shape, switched
+from railnet.sizing.shapes import Shape, has_spine, switched
 from traffic.arrays import Floats, Ints, renumber, sum_by
 from traffic.matrix import TrafficMatrix
 from traffic.parts import Block
@@ -75,6 +75,13 @@ def offer(shape: Shape, first: int, demands: Sequence[Demand]) -> Offer:
     # A leaf has as many links to each of its spines, which can leave ports of theirs empty.
     spines_per_uplink = children / radix if level else 1 / (radix // children).clip(min=1)
 
+    copies = len(children)
+    if not (level or has_spine(machine)) and children.min() * fabric.sizing.built_uplinks <= radix / 2:
+        copies, spines_per_uplink = (
+            1,
+            children.sum(keepdims=True) / radix,
+        )  # the rails' spines may share a chassis
+
     links = _link_amounts(machine)
     ends = np.cumsum(fabric.links_by_tier)
     thin = slice(ends[level], ends[level + 1])
@@ -85,7 +92,7 @@ def offer(shape: Shape, first: int, demands: Sequence[Demand]) -> Offer:
         tiers=fabric.tiers,
         fixed=others + np.sum([(line.cost_usd, line.power_w) for line in rest], axis=0),
         per_step=links[thin].mean(axis=0) * share.sum() * planes * shape.cables,
-        per_spine=np.array([spine.unit_usd, spine.unit_w]) * len(children) * planes,
+        per_spine=np.array([spine.unit_usd, spine.unit_w]) * copies * planes,
         spines_per_step=float(spines_per_uplink.min()) * shape.cables,
         loads=_bundle_loads(machine, level, shape.cables, demands),
     )

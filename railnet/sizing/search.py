@@ -14,6 +14,7 @@ from railnet.sizing.shapes import Shape
 from traffic.arrays import Floats
 
 ROUNDING = 1e-9
+_TIE = 1e-6  # costs this close are equal, and then the fabric with no spine wins
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +64,12 @@ class Search:
         best = None
         while True:
             caps = np.array([min(self.limits.budget_usd, under_usd), self.limits.power_cap_w])
-            ranges = {each: _last_step(each, caps * (1 + ROUNDING)) for each in offers.values()}
+            ranges = {
+                each: _last_step(
+                    each, np.minimum(caps * (1 + ROUNDING), [under_usd / _handicap(shape), np.inf])
+                )
+                for shape, each in offers.items()
+            }
             open_ = [(each, last) for each, last in ranges.items() if last >= each.first]
             chosen = cheapest_offer(open_, self.demands, self._tangents, self.limits.max_slowdown, caps)
             self.rounds += 1
@@ -72,9 +78,9 @@ class Search:
                 return best
             picked, step = chosen
             shape = picked.shape
-            found, first = self._visit(picked, step, ranges[picked], under_usd)
+            found, first = self._visit(picked, step, ranges[picked], under_usd / _handicap(shape))
             if found:
-                best, under_usd = found, found.machine.bill.cost_usd * (1 - 1000 * ROUNDING)
+                best, under_usd = found, found.machine.bill.cost_usd * _handicap(shape) * (1 - _TIE)
             del offers[shape]
             if first <= ranges[picked]:
                 rest = offer(shape, first, self.demands)
@@ -123,6 +129,10 @@ class Search:
     def _cut(self, demand: Demand, stretches: Floats) -> None:
         if len(stretches) and np.isfinite(stretches).all():
             self._tangents.append(Tangent(self.demands.index(demand), *demand.tangent(stretches)))
+
+
+def _handicap(shape: Shape) -> float:
+    return 1 + 2 * _TIE * shape.has_spine
 
 
 def _last_step(each: Offer, caps: Floats) -> int:

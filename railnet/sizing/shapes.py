@@ -112,7 +112,8 @@ class Shape:
         thin = self.option == "cross_rail_gbps"
         exact = nic_gbps * uplinks / full if thin else full / uplinks
         # A short figure is easier to read and to type, if it gives the same cables.
-        for value in dict.fromkeys(round(exact, digits) for digits in range(6)):
+        shorten = math.floor if thin else math.ceil
+        for value in dict.fromkeys(shorten(exact * 10**digits) / 10**digits for digits in range(6)):
             changes: dict[str, Any] = {self.option: value}
             wanted = full * value / nic_gbps if thin else full / value
             if max(uplinks * 0.995, uplinks - 1) < wanted <= uplinks:

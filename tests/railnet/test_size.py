@@ -1,0 +1,259 @@
+"""`railnet size`, against enumeration and against the commands that price and time its answer."""
+
+import json
+
+import numpy as np
+import pytest
+
+import railnet
+from railnet.cli import main
+from railnet.design.design import design
+from railnet.design.machine import machines
+from railnet.options.study import Study
+from railnet.sizing.answer import Sizer
+from railnet.sizing.offers import offer
+from railnet.sizing.regret import moved_cables, upgrade
+from railnet.sizing.search import Limits
+from railnet.sizing.shapes import shapes
+from routing.router import route
+from tests.support import ROOT
+
+DENSE = {"model": "gpt3-175b", "gpus": 1024, "tp": 8, "pp": 8}
+MOE = {"model": "mixtral-8x22b", "gpus": 256, "tp": 2, "ep": 8, "pp": 4}
+KINDS = ("rail-only", "rail-optimized")
+
+
+def random_matrix(seed, gpus, hb_size, crossing):
+    """Mostly between near domains, so that uplinks can be saved. `crossing` of the pairs change rail."""
+    random = np.random.default_rng(seed)
+    src = random.integers(gpus, size=3 * gpus)
+    hop = np.where(random.random(len(src)) < 0.85, 1, random.integers(gpus // hb_size, size=len(src)))
+    dst = (src + hop * hb_size + (random.random(len(src)) < crossing)) % gpus
+    return railnet.TrafficMatrix.from_pairs(src, dst, random.uniform(1e6, 1e8, len(src)), gpus)
+
+
+def every_fabric(radix, full_thin):
+    """Written out as a user would, with no help from the search: every split, taper and thin spine."""
+    for kind in KINDS:
+        for full in {radix // 2, radix**2 // 4}:
+            yield from (f"{kind}:oversubscription={full / n!r}" for n in range(1, full + 1))
+        for ports in range(radix // 2 + 1, radix):
+            for n in range(1, radix - ports + 1):
+                yield f"{kind}:leaf_ports={ports},oversubscription={ports / n!r}"
+    yield from (f"rail-only:cross_rail_gbps={400 * n / full_thin!r}" for n in range(1, full_thin + 1))
+
+
+def cheapest_by_enumeration(options, fabrics, time_s, limit):
+    built = []
+    for fabric in fabrics:
+        try:
+            built.append(railnet.fabric(fabric, **options).machine)
+        except railnet.InputError:
+            continue
+    clos_s = time_s(railnet.fabric("clos", **options).machine)
+    for machine in sorted(built, key=lambda machine: machine.bill.cost_usd):
+        try:
+            if time_s(machine) <= clos_s * (1 + limit + 1e-9):
+                return machine.bill.cost_usd
+        except railnet.NoAnswerError:
+            continue
+    raise AssertionError("the full Clos is in the list")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_matrices_against_enumeration(seed):
+    policy = ("direct", "pxn", "optimal", "two-phase")[seed % 4]
+    gpus, radix = ((32, 8), (64, 8), (96, 16))[seed % 3]
+    limit = (0.0, 0.05, 0.3, 1.0, 3.0)[seed % 5]
+    prices = ("paper", "market")[seed // 6]
+    options = {"gpus": gpus, "hb_size": 4, "radix": radix, "policy": policy, "prices": prices}
+    matrix = random_matrix(seed, gpus, 4, crossing=0.1 * (seed % 2) + 0.02)
+    found = railnet.size(matrix, max_slowdown=limit, **options)
+    best_usd = cheapest_by_enumeration(
+        options,
+        every_fabric(radix, gpus // 4),
+        lambda machine: route(machine.network, matrix, machine.routing).time_s,
+        limit,
+    )
+    # The search also tries leaves narrower than half, which this list lacks.
+    narrow = (found.machine.fabric.spec.leaf_ports or radix) < radix // 2
+    assert found.cost_usd <= best_usd * (1 + 1e-6)
+    assert narrow or found.cost_usd == pytest.approx(best_usd)
+    assert found.slowdown <= limit + 1e-9
+
+
+@pytest.mark.parametrize(("policy", "limit"), [("direct", 0.01), ("direct", 0.2), ("pxn", 0.02)])
+def test_a_job_against_enumeration(policy, limit):
+    options = {**MOE, "radix": 16, "policy": policy, "prices": "paper"}
+    found = railnet.size(max_slowdown=limit, **options)
+    best_usd = cheapest_by_enumeration(
+        options, every_fabric(16, 32), lambda machine: design(machine).estimate.iteration_s, limit
+    )
+    assert found.cost_usd == pytest.approx(best_usd)
+
+
+def test_the_switch_model_is_the_cheapest_of_sizing_with_each():
+    options = {**DENSE, "gpus": 2048, "fabric": "rail-only"}
+    names = ("qm9700", "sn5600", "tomahawk4", "tomahawk5", "tomahawk6", "arista-7816")
+    each = {name: railnet.size(switch=name, **options) for name in names}
+    assert all(found.switch == name for name, found in each.items())
+    assert railnet.size(**options).cost_usd == pytest.approx(min(found.cost_usd for found in each.values()))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"gpus": 200, "radix": 16, "prices": "paper", "policy": "direct"},
+        {"gpus": 320, "radix": 16, "planes": 2},
+        {"gpus": 256, "radix": 32, "pod_size": 64, "policy": "pxn"},
+    ],
+)
+def test_an_offer_never_overstates_cost_power_or_stretch(options):
+    templates = machines(Study(**options), default=(*KINDS, "fat-tree"))
+    gpus = options["gpus"]
+    matrices = {"a": random_matrix(0, gpus, 8, 0.05), "b": railnet.TrafficMatrix.all_to_all(gpus, 1e6)}
+    if "policy" not in options:  # the optimum of a random matrix takes a second a fabric
+        del matrices["a"]
+    demands = Sizer(templates, matrices, Limits(max_slowdown=0), lambda text: None).demands
+    for shape in (shape for template in templates for shape in shapes(template)):
+        bound = offer(shape, 1, demands)
+        for step in {1, (shape.steps + 1) // 2, shape.steps}:
+            machine = shape.at(step)
+            assert all(bound.least(step) <= np.array([machine.bill.cost_usd, machine.bill.power_w]) * 1.0001)
+            for demand, least in zip(demands, bound.stretches(demands, step), strict=True):
+                assert all(least <= demand.stretches(machine) * (1 + 1e-6)), machine.label
+
+
+def test_tangents_lie_under_the_estimator():
+    templates = machines(Study(**MOE), default=KINDS)
+    (demand,) = Sizer(templates, {}, Limits(max_slowdown=0), lambda text: None).demands
+    points = 1 + np.random.default_rng(0).exponential(5, (12, len(demand.loads)))
+    slowdowns = [demand.slowdown(point) for point in points]
+    for point, slowdown in zip(points, slowdowns, strict=True):
+        constant, slopes = demand.tangent(point)
+        assert constant + slopes @ point == pytest.approx(slowdown, rel=1e-3)
+        assert all(constant + points @ slopes <= np.array(slowdowns) + 1e-6)
+
+
+@pytest.mark.parametrize("more", [{}, {"radix": 64}, {"prices": "paper"}, {"gpus": 2048, "policy": "direct"}])
+def test_a_dense_job_buys_no_spine_and_the_answer_pastes_back(more):
+    options = DENSE | more
+    found = railnet.size(**options)
+    assert (found.fabric, found.spine, found.spine_needed) == ("rail-only", False, False)
+    clos, again = railnet.compare(fabric=[found.alternatives[1]["spec"], found.spec], **options).fabrics
+    assert (again.cost_usd, again.switches_by_tier) == (found.cost_usd, found.switches_by_tier)
+    assert again.slowdown == pytest.approx(found.slowdown)
+    assert again.cost_saving == pytest.approx(found.cost_saving)
+    assert 0 <= found.slowdown <= 0.01
+    if found.binding:
+        thinner = railnet.estimate(fabric=found.binding["thinner"], **options)
+        assert thinner.iteration_s / clos.iteration_s - 1 == pytest.approx(found.binding["slowdown"])
+        assert found.binding["slowdown"] > 0.01
+
+
+def test_experts_buy_a_spine_only_without_relaying():
+    direct = railnet.size(**MOE, policy="direct")
+    assert direct.spine
+    assert direct.spine_needed
+    assert direct.binding["phase"].startswith("ep ")
+    relayed = railnet.size(**MOE)
+    assert not relayed.spine
+    assert relayed.cost_usd < direct.cost_usd
+    with pytest.raises(railnet.NoAnswerError, match="needs a spine"):
+        railnet.size(**MOE, policy="direct", fabric="rail-only:cross_rail_gbps=0")
+
+
+def test_a_little_cross_rail_traffic_gets_a_thin_spine(tmp_path, capsys):
+    """Each GPU sends 1 GB along its rail, and 20 MB to the next rail: 1 of 51 NIC-seconds crosses."""
+    rows = [f"{g},{(g + 8) % 256},1e9\n{g},{(g + 9) % 256},2e7" for g in range(256)]
+    (tmp_path / "m.csv").write_text("\n".join(["src,dst,bytes", *rows]))
+    words = ["size", str(tmp_path / "m.csv"), "--policy", "direct", "--fabric", "rail-only", "--radix", "40"]
+    assert main([*words, "--prices", "paper", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["switches_by_tier"], found["links"], found["slowdown"]) == ([8, 1], 256 + 8, 0)
+    assert "cross_rail_gbps=12.5" in found["spec"]
+
+
+def test_each_job_meets_the_limit_alone_and_the_hungrier_one_binds():
+    found = railnet.size(study=ROOT / "examples" / "size-jobs.toml")
+    assert [job["name"] for job in found.jobs] == ["dense", "experts"]
+    assert found.slowdown == max(job["slowdown"] for job in found.jobs) <= 0.02
+    assert found.binding["job"] == "experts"
+    dense = railnet.size(study=ROOT / "examples" / "size-jobs.toml", jobs=found.study.jobs[:1])
+    assert dense.cost_usd < found.cost_usd
+
+
+def test_caps_limit_a_cluster_of_given_size():
+    options = {**DENSE, "prices": "paper"}
+    free = railnet.size(**options)
+    capped = railnet.size(**options, budget_usd=free.cost_usd, power_cap_w=free.power_w)
+    assert capped.cost_usd == free.cost_usd
+    for cap in ({"budget_usd": free.cost_usd - 1}, {"power_cap_w": free.power_w - 1}, {"max_tiers": 1}):
+        with pytest.raises(railnet.NoAnswerError, match="Relax"):
+            railnet.size(**options, **cap)
+
+
+@pytest.mark.parametrize(("tiers", "rail_only", "clos"), [(1, 512, 64), (2, 16384, 2048)])
+def test_most_gpus_for_a_tier_count(tiers, rail_only, clos):
+    found = railnet.size(max_tiers=tiers, radix=64)
+    assert (found.fabric, found.gpus, found.alternatives[0]["gpus"]) == ("rail-only", rail_only, clos)
+
+
+@pytest.mark.parametrize(
+    ("cap", "key", "value"), [("budget_usd", "cost_usd", 9e5), ("power_cap_w", "power_w", 4e4)]
+)
+def test_most_gpus_against_a_scan(cap, key, value):
+    options = {"radix": 16, "prices": "paper"}
+    sizes = [
+        gpus
+        for gpus in range(8, 640, 8)
+        if any(getattr(railnet.fabric(kind, gpus=gpus, **options), key) <= value for kind in KINDS)
+    ]
+    assert railnet.size(**options, **{cap: value}).gpus == max(sizes) < 632
+
+
+def test_a_job_grows_until_the_budget_is_spent():
+    options = {"model": "gpt3-175b", "tp": 8, "pp": 8, "prices": "paper", "radix": 32, "fabric": "rail-only"}
+    found = railnet.size(budget_usd=1e6, **options)
+    assert found.cost_usd <= 1e6 < railnet.size(gpus=found.gpus + 64, **options).cost_usd
+    assert found.slowdown <= 0.01
+
+
+def test_regret_counts_the_cables_that_move():
+    def built(kind, gpus):
+        return railnet.fabric(kind, gpus=gpus, prices="paper").machine
+
+    # A rail's 64 leaves reach 32 spines. In the Clos, half of them move to 32 new ones.
+    spine = upgrade("", built("rail-only", 16384), built("clos", 16384))
+    assert (spine.recabled, spine.stranded_usd) == (8192, 0)
+    assert spine.parts_usd == 512 * 64 * 694 + 16384 * 2 * 199
+    assert spine.regret_usd == 8192 * 100
+    # Twice the leaves need twice the spines, and each leaf moves half its uplinks to those.
+    assert moved_cables(*(built("rail-only", gpus).fabric.wiring() for gpus in (8192, 16384))) == 4096
+    assert moved_cables(*[built("clos", 512).fabric.wiring()] * 2) == 0
+
+
+def test_tapered_rails_share_a_spine_chassis():
+    found = railnet.fabric("rail-only:leaf_ports=43,oversubscription=7.2", gpus=1024)
+    assert found.switches_by_tier == [24, 3]  # 18 ports a rail, so three rails a chassis
+    graph = found.to_networkx()
+    assert {graph.degree(f"spine0.{part}") for part in range(3)} == {18}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"gpus": 64}, "nothing to size for"),
+        ({**DENSE, "max_slowdown": -1}, "max_slowdown is -1"),
+        ({"budget_usd": 0}, "budget_usd is 0"),
+        ({**DENSE, "fabric": "optical-rails"}, "chooses switches"),
+        ({**DENSE, "switch": "tomahawk"}, "unknown switch"),
+        ({**DENSE, "switch": "qm8790"}, "faster switch"),
+        ({**DENSE, "fail": "switch:leaf0"}, "yet to choose"),
+        ({**DENSE, "fabric": ["rail-only:rails=4", "clos"]}, "one cluster"),
+        ({"model": "gpt3-175b", "budget_usd": 1e7}, "degrees"),
+    ],
+)
+def test_bad_input(options, message):
+    with pytest.raises(railnet.InputError, match=message):
+        railnet.size(**options)
