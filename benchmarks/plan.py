@@ -29,9 +29,9 @@ from trainsim.models import load_model
 SEARCHES = (
     ("--model llama3-405b --gpus 16384", " (target 10)"),
     ("--model deepseek-v3 --gpus 2048 --accelerator h800", ""),
-    ("--model llama3-405b --gpus 16384 --accelerator gb200", ""),
+    ("--model llama3-405b --gpus 16384 --accelerator gb200 --gap 0.01", ""),
 )
-CALCULON_S = 60
+CALCULON_S = 40
 GPUS, BATCH = 512, 1536  # GPT-3 175B on A100s, for both programs
 
 
@@ -69,25 +69,20 @@ class SamplingPool:
 
 
 def calculon_rate(checkout):
-    """Its whole search takes hours, so this runs a sample of it, with its own early exit switched on."""
+    """Its whole search takes hours, so this runs a sample, at the micro-batch of 1 that most often fits."""
     sys.path.insert(0, str(checkout))
-    from calculon.llm.optimal_execution import OptimalExecution
+    from calculon.llm.optimal_execution import Llm, OptimalExecution
 
     parser, pool = argparse.ArgumentParser(), SamplingPool()
     OptimalExecution.create_parser(parser.add_subparsers())
-    with tempfile.TemporaryDirectory() as folder, patch("multiprocessing.Pool", lambda _: nullcontext(pool)):
-        model, system = checkout / "models/gpt3-175B.json", checkout / "systems/a100_80g.json"
-        words = (
-            "llm-optimal-execution",
-            model,
-            GPUS,
-            BATCH,
-            "float16",
-            system,
-            f"{folder}/best.json",
-            "-m",
-            "-n",
-        )
+    model, system = checkout / "models/gpt3-175B.json", checkout / "systems/a100_80g.json"
+    flags = "--noneok", "--no-tp-overlap", "--no-dp-overlap"
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch("multiprocessing.Pool", lambda _: nullcontext(pool)),
+        patch.object(Llm, "get_valid_microbatch_sizes", lambda *_: [1]),
+    ):
+        words = "llm-optimal-execution", model, GPUS, BATCH, "float16", system, f"{folder}/best.json", *flags
         OptimalExecution.run_command(logging.getLogger(), parser.parse_args(map(str, words)))
     rate = pool.feasible / pool.cpu_s
     print(f"Calculon: {pool.feasible:,} feasible of {pool.tried:,} in {pool.cpu_s:.0f} CPU-s: {rate:.1f}/s")

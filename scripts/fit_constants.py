@@ -174,7 +174,7 @@ def fitted_toml(cases, values, folded, by_source):
     sections = {
         "error_band": {"known_stack": band(folded), "unknown_stack": band(by_source)},
         "validated": {
-            "accelerators": sorted({case.communicator.accelerator.name for case in cases}),
+            "bf16_flops_per_s": sorted({case.communicator.accelerator.flops_per_s["bf16"] for case in cases}),
             **{name: [pick(each[name] for each in extents) for pick in (min, max)] for name in extents[0]},
         },
         "values": values,

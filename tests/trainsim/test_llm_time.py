@@ -49,9 +49,10 @@ def test_equal_stages_take_exactly_the_simulated_time(schedule):
 
 
 @pytest.mark.parametrize(
-    ("schedule", "tolerance"), [("gpipe", 1e-9), ("1f1b", 1e-3), ("interleaved", 0.07), ("zero-bubble", 0.04)]
+    ("schedule", "worst"), [("gpipe", 1e-9), ("1f1b", 1e-9), ("interleaved", 0.08), ("zero-bubble", 0.005)]
 )
-def test_unequal_stages_come_close_to_it(schedule, tolerance):
+def test_unequal_stages_come_close_to_it(schedule, worst):
+    errors = []
     for rng, pipeline in random_pipelines(schedule):
         stages, slots, layers = pipeline.stages, pipeline.stages * pipeline.chunks, rng.randint(60, 130)
         batches = max(pipeline.micro_batches, stages)
@@ -61,7 +62,9 @@ def test_unequal_stages_come_close_to_it(schedule, tolerance):
         by_stage = [sum(work[stage::stages]) for stage in range(stages)]
         closed_s, _ = length(pipeline, [Load(1, each, 2 * each, 0.9 * each) for each in by_stage])
         expected_s = simulated_s(pipeline, [Load(1, each, 2 * each, 0.9 * each) for each in work])
-        assert closed_s == pytest.approx(expected_s, rel=tolerance)
+        errors.append(abs(closed_s / expected_s - 1))
+    assert max(errors) < worst
+    assert sum(errors) / len(errors) < 0.03
 
 
 @pytest.mark.parametrize(

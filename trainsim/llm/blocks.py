@@ -21,6 +21,7 @@ _CORE = dict.fromkeys(ATTENTION_CORE, 1.0)
 _CHEAP = dict.fromkeys(("normed", "active", "q", "kv_up", "k"), 1.0)
 _PER_OP = {"normed": 1.0, "active": 1.0, "up": 0.5, "qkv": 0.33, "out": 0.33}
 
+_KEPT_NARROW = ("normed", "arrived", "active")  # only products read these, so 8-bit training keeps 8 bits
 _FLASH_BACKWARD = 1.25  # it makes the scores again: five products for the four that the gradients need
 
 
@@ -85,7 +86,7 @@ class Work:
     exchanges: Counter[Exchange] = field(default_factory=Counter)
 
 
-@dataclass
+@dataclass(eq=False)
 class Block:
     """Half a layer, the embedding or the loss. Recomputation counts as part of the backward pass."""
 
@@ -115,7 +116,7 @@ def boundary_bytes(shape: Shape) -> float:
     return tokens * shape.model.hidden * ACTIVATION_BYTES
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=32768)
 def block(name: str, shape: Shape) -> Block:
     """Shared between callers: read it, never change it."""
     model = shape.model
@@ -225,15 +226,9 @@ class _Sizer:
             self.run(kernel)
         for transfer in self.derivation.transfers:
             self.send(transfer)
-        narrow = {
-            kernel.step.inputs[0].name
-            for kernel in self.derivation.kernels
-            if self.shape.eight_bit and _is_linear(kernel)
-        }
         for tensor in self.derivation.kept:
-            self.keep(
-                tensor, self.elements(tensor) if tensor.name in narrow - {"mixed"} else self.bytes(tensor)
-            )
+            narrow = self.shape.eight_bit and tensor.name in _KEPT_NARROW
+            self.keep(tensor, self.elements(tensor) if narrow else self.bytes(tensor))
         for tensor in self.derivation.masks:
             self.keep(tensor, self.elements(tensor))
         self.result.experts = self.local["own"] if self.result.expert_parameters else 0
@@ -249,7 +244,7 @@ class _Sizer:
         return 1 if self.shape.recompute == "full" else self.remade.get(tensor.name, 0)
 
     def keep(self, tensor: Tensor, size_bytes: float) -> None:
-        is_square = "key" in tensor.dims and "seq" in tensor.dims
+        is_square = "key" in tensor.dims and tensor.name in ATTENTION_CORE
         if is_square and self.shape.flash_attention:
             return
         share = self.remade_share(tensor)

@@ -2,6 +2,8 @@
 
 from dataclasses import asdict, dataclass
 from functools import lru_cache
+from itertools import takewhile
+from math import prod
 from typing import Any
 
 from traffic.cluster import divisors
@@ -53,6 +55,9 @@ class Grid:
         self._experts = experts
         self._groups: dict[tuple[frozenset[str], tuple[int, ...]], Groups] = {}
         self.sizes = dense | experts
+        # With the degrees, these fix the groups that act inside a layer.
+        self.strides = _stride(dense, "tp"), _stride(dense, "cp")
+        self.expert_strides = _stride(experts, "etp"), _stride(experts, "ep")
 
     def groups(self, axes: frozenset[str], stages: tuple[int, ...] = ()) -> Groups:
         """The groups that span `axes`, in the given pipeline stages or in all of them."""
@@ -65,7 +70,11 @@ class Grid:
         return self._groups[axes, stages]
 
 
-@lru_cache(maxsize=4096)
+def _stride(grid: dict[str, int], axis: str) -> int:
+    return prod(grid[name] for name in takewhile(axis.__ne__, grid))
+
+
+@lru_cache(maxsize=16384)
 def _grid(order: str, tp: int, cp: int, dp: int, pp: int, ep: int, etp: int, shard_size: int) -> Grid:
     edp = tp * cp * dp // (etp * ep)
     # Hybrid sharding keeps as many copies of the experts as of the rest, or as near as their ranks allow.

@@ -8,9 +8,7 @@ import heapq
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
-from traffic.collectives import Collective
 from traffic.errors import InputError, NoAnswerError
 from traffic.units import format_bytes
 from trainsim.calibration.constants import Overrides
@@ -52,9 +50,8 @@ def search(
     if top < 1:
         raise InputError(f"top is {top}, but a search returns at least one plan. Use 1 or more.")
     space = Space(options, communicator.accelerator)
-    timer = partial(Timer, space.template, communicator.accelerator, overrides=constants)
-    exact = timer(communicator.time_s)
-    levels = _levels(space, communicator, timer)
+    exact = Timer(space.template, communicator.accelerator, communicator.time_s, constants)
+    levels = _levels(space, communicator, exact)
     routing = len(levels)
     serial = itertools.count()
     heap = [(0.0, next(serial), 0, job) for job in space.layers()]
@@ -88,15 +85,13 @@ def search(
     return Plans(jobs=tuple(found.values()), estimates=estimates, evaluated=evaluated, bounded=next(serial))
 
 
-def _levels(
-    space: Space, communicator: Communicator, timer: Callable[[Callable[[Collective], float]], Timer]
-) -> list[tuple[Branch | None, Bound]]:
+def _levels(space: Space, communicator: Communicator, timer: Timer) -> list[tuple[Branch | None, Bound]]:
     """From the top of the tree to a layout worth routing: each step may branch, and then bounds."""
 
     def bounding(*kinds: str) -> Timer:
-        return timer(lambda each: communicator.bound_s(each) if each.kind in kinds else 0.0)
+        return timer.using(lambda each: communicator.bound_s(each) if each.kind in kinds else 0.0)
 
-    free, whole = bounding(), timer(communicator.bound_s)
+    free, whole = bounding(), timer.using(communicator.bound_s)
     # Where tp, cp and ep lead the order of ranks, their groups are the same whatever the pipeline.
     layer = bounding("tp", "cp", "ep") if (space.options.order or "tp-cp-ep").startswith("tp-cp-ep") else free
     return [

@@ -97,8 +97,9 @@ def _beyond_validation(job: Job, accelerator: Accelerator) -> Iterator[str]:
         low, high = validated.get(name, (value, value))
         if not low / _FAR <= value <= high * _FAR:
             reasons.append(f"{name} is {value:,} (measured: {low:,} to {high:,})")
-    if accelerator.name not in validated["accelerators"]:
-        reasons.append(f"no run is on {accelerator.name}")
+    # Products that share a chip, such as the H100, H800 and GH200, share its peak rate.
+    if accelerator.flops_per_s.get("bf16") not in validated["bf16_flops_per_s"]:
+        reasons.append(f"no run is on a chip like {accelerator.name}")
     if job.layout.schedule in ("gpipe", "zero-bubble") and job.layout.pp > 1:
         reasons.append(f"no run uses the {job.layout.schedule} schedule")
     if reasons:

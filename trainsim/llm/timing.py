@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from typing import NamedTuple
 
 from traffic.collectives import Collective
@@ -93,7 +94,6 @@ class Timer:
         time_s: Callable[[Collective], float],
         overrides: Overrides | None = None,
     ) -> None:
-        self._time_s = time_s
         self._constants = constants = Constants(accelerator, (job.stack.name, job.stack.kin), overrides)
         self._narrow = constants.roofline(job.dtype)
         self._wide = constants.roofline("fp16" if job.dtype == "fp16" else "bf16")
@@ -102,12 +102,22 @@ class Timer:
             self._flash_flops_per_s *= constants["portable_attention"]
         # The expected largest of n normal deviates is about the root of 2 ln n.
         self._slowest = 1 + constants["jitter"] * math.sqrt(2 * math.log(job.gpus))
+        self._kernels: dict[Block, tuple[_Kernels, _Kernels, _Kernels]] = {}
+        self._use(time_s)
+
+    def _use(self, time_s: Callable[[Collective], float]) -> None:
+        self._time_s = time_s
         self._messages: dict[tuple[Grid, Message], float] = {}
-        self._kernels: dict[tuple[str, Shape], tuple[_Kernels, _Kernels, _Kernels]] = {}
-        self._blocks: dict[tuple[str, Shape, Grid], StageTime] = {}
+        self._blocks: dict[tuple[Block, tuple[int, int]], StageTime] = {}
         self._pipelines: dict[tuple[Shape, Grid, int], list[tuple[Run, StageTime, Weights]]] = {}
         self._states: dict[tuple[Grid, int, Weights, int], _State] = {}
         self._tied_s: dict[tuple[Grid, int], float] = {}
+
+    def using(self, time_s: Callable[[Collective], float]) -> "Timer":
+        """A timer with other times for collectives, which shares this one's kernel times."""
+        other = copy(self)
+        other._use(time_s)
+        return other
 
     def time(self, job: Job) -> Timing:
         layout, shape, pipeline = job.layout, shape_of(job), job.pipeline
@@ -145,14 +155,16 @@ class Timer:
 
     def stage(self, job: Job, shape: Shape, grid: Grid, contents: Contents) -> StageTime:
         """Some blocks, for one micro-batch."""
-        sums, late_s = [[0.0] * 4, [0.0] * 4], 0.0
+        forward_s = backward_s = [0.0] * 4
+        late_s = 0.0
         for name, count in contents:
             timed = self.block(job, name, shape, grid)
+            forward_s = [total + count * each for total, each in zip(forward_s, timed.forward, strict=False)]
+            backward_s = [
+                total + count * each for total, each in zip(backward_s, timed.backward, strict=False)
+            ]
             late_s += count * timed.weight_gradient_s
-            for total, spent in zip(sums, (timed.forward, timed.backward), strict=True):
-                for cause in range(4):
-                    total[cause] += count * spent[cause]
-        forward, backward = Spent(*sums[0]), Spent(*sums[1])
+        forward, backward = Spent(*forward_s), Spent(*backward_s)
         if job.stack.overlap_ep:
             # One micro-batch's tokens travel while another's pass, in the other direction, computes.
             window_s, hidden = (forward.compute + backward.compute) / 2, self._constants["ep_hidden"]
@@ -162,12 +174,12 @@ class Timer:
 
     def block(self, job: Job, name: str, shape: Shape, grid: Grid) -> StageTime:
         """One block for one micro-batch."""
-        key = name, shape, grid
+        sized = block(name, shape)
+        key = sized, grid.expert_strides if name == "experts" else grid.strides
         if (found := self._blocks.get(key)) is None:
-            sized = block(name, shape)
-            if (name, shape) not in self._kernels:
-                self._kernels[name, shape] = self._block_kernels(job, name, sized)
-            forward, backward, late = self._kernels[name, shape]
+            if sized not in self._kernels:
+                self._kernels[sized] = self._block_kernels(job, name, sized)
+            forward, backward, late = self._kernels[sized]
             both = _Kernels(backward.total + late.total, backward.products + late.products, backward.flash)
             found = self._blocks[key] = StageTime(
                 self._pass(job, grid, sized.passes[Pass.FORWARD], forward),

@@ -256,7 +256,7 @@ class LaidOut:
         return {"weights": weights, "gradients": weights, "activations": activations}
 
     def _phases(self) -> tuple[Phase, ...]:
-        names = list(reversed(self.mesh.axes))  # a rank grid has its fastest axis first
+        names = list(self.mesh.axes)[::-1]  # a rank grid has its fastest axis first
         sizes = tuple(self.mesh.axes[name] for name in names)
         counts = Counter(
             Collective(

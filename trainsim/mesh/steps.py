@@ -9,6 +9,7 @@ One step a line. A tensor's dims stand in brackets where it first appears:
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from traffic.errors import InputError
 
@@ -36,7 +37,7 @@ class Step:
     output: Tensor
     inputs: tuple[Tensor, ...]
 
-    @property
+    @cached_property
     def dims(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(dim for tensor in (*self.inputs, self.output) for dim in tensor.dims))
 
