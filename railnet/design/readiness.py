@@ -69,11 +69,9 @@ def _remedies(design: Design) -> Iterator[str]:
     if isinstance(workload, LlmTraining) and not others:
         if order := _working_order(design, workload.job):
             yield f"--order {order}"
-        elif design.searched:
-            yield "--stock-nccl, to search only layouts that run"
-        elif rails == 1 and (layout := _working_layout(design)):
+        elif (rails == 1 or design.searched) and (layout := _working_layout(design)):
             yield layout
-    yield f"--rails {rails}" + (", which is a full Clos" if rails == 1 else "")
+    yield f"--rails {rails}"
 
 
 def _working_order(design: Design, job: llm.Job) -> str | None:

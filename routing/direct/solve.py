@@ -32,7 +32,6 @@ def route_direct(
         base_bytes=sum_by(orbit[: 2 * gpus], asked.inside[:, :gpus].ravel(), routes.resources),
         commodity_bytes=routes.commodity_bytes,
         price=routes.price,
-        suggest=lambda *_: None,
     )
     slots = asked.inside.shape[1]
     ports = np.stack([sum_by(end, links.bytes, slots) for end in (links.src, links.dst)])
@@ -44,7 +43,7 @@ def route_direct(
     if options.policy == "optimal":
         if size == 1 and len(columns):  # no path is shorter than these, so they give the least total load
             live = (problem.capacity > 0).astype(float)
-            cut |= problem.bound(live, columns.commodity, problem.costs(columns, live))
+            cut |= problem.bound(live, columns.commodity, columns.costs(live))
         flow = optimise(problem, columns, cut, options)
     else:
         flow = Flow(columns=columns, bytes=routes.commodity_bytes, bound=cut, method="shortest paths")

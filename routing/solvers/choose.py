@@ -1,7 +1,6 @@
 """The one entry point: a bound check, then the exact LP or the first-order method."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,54 +8,50 @@ import numpy as np
 from routing.options import RouteOptions
 from routing.solvers import exact, first_order
 from routing.solvers.problem import EXACT, Bound, Columns, Flow, Problem
-from traffic.arrays import Floats
 
-# HiGHS is as quick as the first-order method up to about this many commodities, and exact.
+# HiGHS is as quick as the first-order method up to about this size, and exact.
 LP_COMMODITIES = 600
+_LP_RESOURCES = 4000
 # The first-order method is not the tool for gaps below this.
 FIRST_ORDER_GAP = 1e-4
+# The first-order method relays little, so it gets this many columns x steps before an even split is tried.
+_EFFORT_FIRST = 500_000
+_LP_SPARE_COLUMNS = 6000
 
 
-def optimise(
-    problem: Problem,
-    least_relay: Columns,
-    cut: Bound,
-    options: RouteOptions,
-    even_split: Callable[[Floats], Columns] | None = None,
-) -> Flow:
-    """Improve on `least_relay`, which has one column a commodity, until `cut` or a better bound proves it.
-
-    `even_split` gives a rival start, from the seconds by which the first one overruns each resource.
-    """
+def optimise(problem: Problem, least_relay: Columns, cut: Bound, options: RouteOptions) -> Flow:
+    """Improve on `least_relay`, which has one column a commodity, until `cut` or a better bound proves it."""
     deadline_s = time.process_time() + options.time_limit_s
-    small = len(problem.commodity_bytes) <= LP_COMMODITIES
+    small = len(problem.commodity_bytes) <= LP_COMMODITIES and len(problem.capacity) <= _LP_RESOURCES
     gap = 0.0 if small else options.gap
-    start, bound = least_relay, cut
-    busy_s = problem.busy_s(start, problem.commodity_bytes[start.commodity])
-    if even_split and not small and not cut.proves(busy_s.max(), gap):
-        rival = even_split(np.maximum(busy_s - cut.time_s, 0))
-        rival_s = problem.busy_s(rival, problem.commodity_bytes[rival.commodity])
-        rival_overrun, overrun = (
-            np.maximum(each - cut.time_s, 0) ** 2 @ problem.capacity for each in (rival_s, busy_s)
-        )
-        if rival_overrun < overrun / 2:
-            start, busy_s = rival, rival_s
+    flow_bytes = problem.commodity_bytes[least_relay.commodity]
+    flow = Flow(columns=least_relay, bytes=flow_bytes, bound=cut, method="bound check")
+    busy_s = problem.busy_s(least_relay, flow_bytes)
+    time_s = float(busy_s.max())
 
     # Many equally busy resources often form a cut, such as a thin spine or the long axis of a torus.
-    weights = (busy_s >= busy_s.max() * (1 - EXACT)).astype(float)
-    if not cut.proves(busy_s.max(), gap) and (small or weights.sum() > 1):
-        crossing = np.unique(start.commodity[problem.costs(start, weights) > 0])
-        bound |= problem.bound(weights, crossing, problem.cheapest(weights, crossing)[0])
-    flow = Flow(
-        columns=start, bytes=problem.commodity_bytes[start.commodity], bound=bound, method="bound check"
-    )
-    if bound.proves(busy_s.max(), gap):
+    weights = (busy_s >= time_s * (1 - EXACT)).astype(float)
+    if not cut.proves(time_s, gap) and (small or weights.sum() > 1):
+        crossing = least_relay.commodity[least_relay.costs(weights) > 0]
+        flow = replace(
+            flow, bound=cut | problem.bound(weights, crossing, problem.cheapest(weights, crossing)[0])
+        )
+    if flow.bound.proves(time_s, gap):
         return flow
 
-    if not small:
-        flow, time_s = first_order.solve(problem, flow, busy_s, max(gap, FIRST_ORDER_GAP), deadline_s)
-        if flow.bound.proves(time_s, gap):
-            return flow
-    elif more := problem.suggest(start.commodity, bound.time_s, False):
-        flow = replace(flow, columns=start + more, bytes=np.append(flow.bytes, np.zeros(len(more))))
-    return exact.solve(problem, flow, options.gap, deadline_s)
+    if small:
+        if more := problem.suggest(least_relay.commodity, flow.bound.time_s, _LP_SPARE_COLUMNS):
+            flow = replace(flow, columns=least_relay + more, bytes=np.append(flow_bytes, np.zeros(len(more))))
+        return exact.solve(problem, flow, options.gap, deadline_s)
+
+    search = first_order.Search(problem, flow, busy_s, max(gap, FIRST_ORDER_GAP))
+    if not search.run(deadline_s, _EFFORT_FIRST):
+        split = (
+            problem.even_split(search.bound.time_s, deadline_s) if time.process_time() < deadline_s else None
+        )
+        if split and search.bound.proves(problem.busy_s(*split).max(), gap):
+            return Flow(columns=split[0], bytes=split[1], bound=search.bound, method="bound check")
+        search.run(deadline_s)
+    if search.bound.proves(search.best_s, gap):
+        return search.flow()
+    return exact.solve(problem, search.flow(), options.gap, deadline_s)

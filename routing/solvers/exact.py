@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from routing.solvers.problem import EXACT, HOP_COST, Columns, Flow, Problem
+from routing.solvers.problem import EXACT, HOP_COST, Capacities, Columns, Flow, Problem
 from traffic.arrays import Floats, sum_by
 
 # Past this many rounds, being within the requested gap is enough.
@@ -17,7 +17,7 @@ def solve(problem: Problem, start: Flow, gap: float, deadline_s: float) -> Flow:
     everyone = np.arange(len(problem.commodity_bytes))
     columns, bound, best = start.columns, start.bound, start
     rounds = 0
-    while solved := _restricted(problem, columns, bound.time_s, deadline_s, least_relay=False):
+    while solved := solve_restricted(problem, columns, bound.time_s, deadline_s, least_relay=False):
         flow_bytes, weights, paid = solved
         best = Flow(columns=columns, bytes=flow_bytes, bound=bound, method="lp")
         time_s = problem.busy_s(columns, flow_bytes).max()
@@ -32,7 +32,7 @@ def solve(problem: Problem, start: Flow, gap: float, deadline_s: float) -> Flow:
             cost, build = problem.cheapest(trial_weights, everyone)
             bound |= problem.bound(trial_weights, everyone, cost)
             new = build(np.ones(len(everyone), dtype=bool))
-            better = problem.costs(new, weights) < paid - EXACT * weights.max()
+            better = new.costs(weights) < paid - EXACT * weights.max()
             if better.any() or bound.proves(time_s, enough):
                 break
         if bound.proves(time_s, enough) or not better.any():
@@ -43,23 +43,23 @@ def solve(problem: Problem, start: Flow, gap: float, deadline_s: float) -> Flow:
     columns, flow_bytes = best.columns, best.bytes
     trial = columns
     for _ in range(_RELAY_ROUNDS):
-        if not (solved := _restricted(problem, trial, time_s, deadline_s, least_relay=True)):
+        if not (solved := solve_restricted(problem, trial, time_s, deadline_s, least_relay=True)):
             break
         columns, (flow_bytes, weights, paid) = trial, solved
         new = problem.cheapest(weights + HOP_COST / 2, everyone)[1](np.ones(len(everyone), dtype=bool))
-        better = _relay_cost(new) + problem.costs(new, weights) < paid - 1e-6
+        better = _relay_cost(new) + new.costs(weights) < paid - 1e-6
         if not better.any():
             break
         trial += new.where(better)
-    return Flow(columns=columns, bytes=flow_bytes, bound=bound, method="lp")
+    return Flow(columns=columns, bytes=flow_bytes, bound=bound, method=best.method)
 
 
 def _relay_cost(columns: Columns) -> Floats:
     return columns.relayed + HOP_COST * columns.hops
 
 
-def _restricted(
-    problem: Problem, columns: Columns, time_s: float, deadline_s: float, *, least_relay: bool
+def solve_restricted(
+    problem: Capacities, columns: Columns, time_s: float, deadline_s: float, *, least_relay: bool
 ) -> tuple[Floats, Floats, Floats] | None:
     """Solve on these columns alone: the flow, each resource's weight, and what each commodity pays a byte.
 
@@ -71,8 +71,8 @@ def _restricted(
     left_s = deadline_s - time.process_time()
     if left_s <= 0:
         return None
-    touched, listed, spilled = problem.usage(columns)
-    used = (listed @ spilled).tocoo()
+    touched, usage = columns.usage()
+    used = usage.tocoo()
     rows, width, commodities = len(touched), len(columns), len(problem.commodity_bytes)
     size = problem.commodity_bytes[columns.commodity]
     per_byte = problem.seconds_per_byte[touched] / time_s
@@ -107,7 +107,5 @@ def _restricted(
     weights = np.zeros(len(problem.capacity))
     weights[touched] = np.maximum(-np.asarray(solution.row_dual[:rows]), 0) * per_byte * unit
     paid = np.full(commodities, np.inf)
-    np.minimum.at(
-        paid, columns.commodity, problem.costs(columns, weights) + _relay_cost(columns) * least_relay
-    )
+    np.minimum.at(paid, columns.commodity, columns.costs(weights) + _relay_cost(columns) * least_relay)
     return size * share / sum_by(columns.commodity, share)[columns.commodity], weights, paid

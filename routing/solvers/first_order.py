@@ -11,76 +11,120 @@ import time
 import numpy as np
 
 from routing.solvers.problem import Columns, Flow, Problem
-from traffic.arrays import Floats, Ints, renumber, sum_by
+from traffic.arrays import Bools, Floats, Ints, renumber, sum_by
 
 _AIM = 0.3  # the target lies this share of the gap above the bound
-_STEPS = (12, 200)  # gradient steps between two pricings: at first, and at most
+_STEPS = (12, 200)  # gradient steps in a round: at first, and at most
+_SLOW = 0.5  # a round that leaves more than this share of the gap calls for new columns
 _STALLED_ROUNDS = 30
-_QUICK = 0.7
-_PATIENCE = 1
-_EVEN = 0.5
-_FIRST_STEP, _GROWTH, _DRAG = 2.0, 1.1, 2
+_SPARE_COLUMNS = 4000
 
 
-def solve(problem: Problem, start: Flow, busy_s: Floats, gap: float, deadline_s: float) -> tuple[Flow, float]:
-    """The best flow found, and its time. `start` has one column a commodity, and keeps resources `busy_s`."""
-    bound, resting = start.bound, start.columns
-    random = np.random.default_rng(0)
-    moved = np.zeros(len(problem.commodity_bytes), dtype=bool)
-    idle_rounds = np.zeros(len(moved), dtype=np.int64)
-    moving, flow_bytes = resting.where(moved), np.empty(0)
-    best = (float(busy_s.max()), moving, flow_bytes, moved.copy())
-    steps, stalled, last_gap, worth_pricing = float(_STEPS[0]), 0, np.inf, False
+class Search:
+    """A solve that can be paused. `start` has one column a commodity, and keeps each resource `busy_s`."""
 
-    while not bound.proves(best[0], gap) and stalled < _STALLED_ROUNDS and time.process_time() < deadline_s:
-        overrun_s = np.maximum(busy_s - bound.time_s * (1 + _AIM * gap), 0)
-        # An even split touches every rail of a domain, and lightly: it moves only once nothing else helps.
-        hot = problem.costs(resting, overrun_s) > 0 if worth_pricing else resting.touches(overrun_s > 0)
-        joins = hot & ~moved[resting.commodity]
-        if joins.any():
-            joined = resting.where(joins)
-            moved[joined.commodity] = True
-            moving, flow_bytes = moving + joined, np.append(flow_bytes, start.bytes[joins])
-            if suggested := problem.suggest(joined.commodity, bound.time_s, True):
-                moving, flow_bytes = moving + suggested, np.append(flow_bytes, np.zeros(len(suggested)))
+    def __init__(self, problem: Problem, start: Flow, busy_s: Floats, gap: float) -> None:
+        self._problem, self._start, self._busy_s, self._gap = problem, start, busy_s, gap
+        self._random = np.random.default_rng(0)
+        # Commodities that have had to move, with their columns and bytes.
+        self._moved = np.zeros(len(problem.commodity_bytes), dtype=bool)
+        self._columns, self._bytes = start.columns.where(self._moved), np.empty(0)
+        self._steps, self._stalled, self._effort, self._last_gap = float(_STEPS[0]), 0, 0, np.inf
+        self._slow = False
+        self.bound = start.bound
+        self.best_s, self._best = float(busy_s.max()), (self._columns, self._bytes)
 
-        costs = problem.costs(moving, overrun_s)
-        paid = np.full(len(moved), np.inf)
-        np.minimum.at(paid, moving.commodity, costs)
-        idle_rounds += 1
-        idle_rounds[moving.commodity[(costs > 0) & (flow_bytes > 0)]] = 0
-        if worth_pricing:
-            paying = np.flatnonzero(moved & (paid > 0))
-            # Idle resources win ties, and noise keeps commodities from all taking the same one.
-            tie_break = 1 + (busy_s / best[0]).clip(max=1) + random.random(len(busy_s))
-            cost, build = problem.cheapest(overrun_s, paying, tie_break)
-            bound |= problem.bound(overrun_s, paying, cost)
-            if bound.proves(best[0], gap):
-                break
-            keep = (flow_bytes > 0) | (costs <= paid[moving.commodity])
-            new = build(cost < paid[paying] * (1 - 1e-6))
-            moving, flow_bytes = moving.where(keep) + new, np.append(flow_bytes[keep], np.zeros(len(new)))
+    def run(self, deadline_s: float, effort: float = np.inf) -> bool:
+        """Go on until the gap is reached, which gives True, or progress, time or effort runs out."""
+        while not self.bound.proves(self.best_s, self._gap):
+            if (
+                self._stalled >= _STALLED_ROUNDS
+                or self._effort >= effort
+                or time.process_time() >= deadline_s
+            ):
+                return False
+            overrun_s = np.maximum(self._busy_s - self._target_s, 0)
+            self._enlist(overrun_s)
+            costs = self._columns.costs(overrun_s)
+            overruns = np.zeros(len(self._moved), dtype=bool)
+            overruns[self._columns.commodity[(costs > 0) & (self._bytes > 0)]] = True
+            if self._slow:
+                self._price(overrun_s, costs)
+            if not self.bound.proves(self.best_s, self._gap):
+                self._move(overruns[self._columns.commodity])
+        return True
 
-        target_s, enough_s = bound.time_s * (1 + _AIM * gap), bound.time_s * (1 + gap)
-        active = idle_rounds[moving.commodity] <= (_PATIENCE if worth_pricing else 0)
-        flow_bytes = flow_bytes.copy()
-        flow_bytes[active], busy_s = _descend(
-            problem, moving.where(active), flow_bytes[active], busy_s, target_s, enough_s, int(steps)
+    def flow(self) -> Flow:
+        """The best so far."""
+        start, (columns, flow_bytes) = self._start, self._best
+        rests = ~np.isin(start.columns.commodity, columns.commodity)
+        return Flow(
+            columns=start.columns.where(rests) + columns,
+            bytes=np.append(start.bytes[rests], flow_bytes),
+            bound=self.bound,
+            method="first-order",
         )
-        if busy_s.max() < best[0]:
-            best = (float(busy_s.max()), moving, flow_bytes, moved.copy())
-        now_gap = best[0] / bound.time_s - 1
-        # While the columns at hand close the gap quickly, there is no need to look for more.
-        worth_pricing = now_gap > _QUICK * last_gap
-        if now_gap > 0.7 * last_gap:
-            steps = min(steps * 1.3, _STEPS[1])
-        stalled = stalled + 1 if now_gap > 0.995 * last_gap else 0
-        last_gap = now_gap
 
-    time_s, moving, flow_bytes, moved = best
-    rests = ~moved[resting.commodity]
-    columns, flow_bytes = resting.where(rests) + moving, np.append(start.bytes[rests], flow_bytes)
-    return Flow(columns=columns, bytes=flow_bytes, bound=bound, method="first-order"), time_s
+    @property
+    def _target_s(self) -> float:
+        return self.bound.time_s * (1 + _AIM * self._gap)
+
+    def _add(self, columns: Columns | None, flow_bytes: Floats | float = 0.0) -> None:
+        if columns:
+            self._columns += columns
+            self._bytes = np.append(self._bytes, np.broadcast_to(flow_bytes, len(columns)))
+
+    def _enlist(self, overrun_s: Floats) -> None:
+        resting = self._start.columns
+        joins = (resting.costs(overrun_s) > 0) & ~self._moved[resting.commodity]
+        if joins.any():
+            self._moved[resting.commodity[joins]] = True
+            self._add(resting.where(joins), self._start.bytes[joins])
+            self._add(self._problem.suggest(resting.commodity[joins], self.bound.time_s, 0))
+
+    def _price(self, overrun_s: Floats, costs: Floats) -> None:
+        """Raise the bound, drop useless columns, and add cheaper ones."""
+        problem, commodity = self._problem, self._columns.commodity
+        paid = np.full(len(self._moved), np.inf)
+        np.minimum.at(paid, commodity, costs)
+        paying = np.flatnonzero(self._moved & (paid > 0))
+        if not len(paying):
+            return
+        # Idle resources win ties, and noise keeps commodities from all taking the same one.
+        tie_break = 1 + (self._busy_s / self.best_s).clip(max=1) + self._random.random(len(overrun_s))
+        cost, build = problem.cheapest(overrun_s, paying, tie_break)
+        self.bound |= problem.bound(overrun_s, paying, cost)
+        keep = (self._bytes > 0) | (costs <= paid[commodity])
+        self._columns, self._bytes = self._columns.where(keep), self._bytes[keep]
+        better = cost < paid[paying] * (1 - 1e-6)
+        self._add(build(better))
+        # Commodities between the same two domains all find the same path, which may be one of many as good.
+        if 0 < better.sum() < _SPARE_COLUMNS:
+            spare = _SPARE_COLUMNS + int(self._random.integers(_SPARE_COLUMNS // 4))
+            if more := problem.suggest(paying[better], self.bound.time_s, spare):
+                self._add(more.where(more.costs(overrun_s) < paid[more.commodity] / 2))
+
+    def _move(self, active: Bools) -> None:
+        steps, enough_s = int(self._steps), self.bound.time_s * (1 + self._gap)
+        self._bytes = self._bytes.copy()  # the best so far may hold the old array
+        self._bytes[active], self._busy_s = _descend(
+            self._problem,
+            self._columns.where(active),
+            self._bytes[active],
+            self._busy_s,
+            self._target_s,
+            enough_s,
+            steps,
+        )
+        self._effort += steps * int(active.sum())
+        if self._busy_s.max() < self.best_s:
+            self.best_s, self._best = float(self._busy_s.max()), (self._columns, self._bytes)
+        gap = self.best_s / self.bound.time_s - 1
+        self._slow = gap > _SLOW * self._last_gap
+        if gap > 0.7 * self._last_gap:
+            self._steps = min(self._steps * 1.3, _STEPS[1])
+        self._stalled = self._stalled + 1 if gap > 0.995 * self._last_gap else 0
+        self._last_gap = gap
 
 
 def _descend(
@@ -95,15 +139,16 @@ def _descend(
     """Accelerated projected gradient on sum(capacity x overrun^2) / 2, with a step size found by trial."""
     if not len(columns):
         return flow_bytes, busy_s
-    touched, listed, spilled = problem.usage(columns)
-    listed_t, spilled_t = listed.T, spilled.T
+    touched, usage = columns.usage()
+    spread = usage.T
     per_byte, capacity = problem.seconds_per_byte[touched], problem.capacity[touched]
     present, owner = renumber(columns.commodity)
     size, choices = problem.commodity_bytes[present], np.bincount(owner)
-    scale = (size * (size.mean() / size) ** _EVEN)[owner]
+    # Large commodities move faster, but not in proportion: small ones would then hardly move at all.
+    scale = np.sqrt(size * size.mean())[owner]
 
     def work_s(flow: Floats) -> Floats:
-        return (spilled_t @ (listed_t @ flow)) * per_byte
+        return (spread @ flow) * per_byte
 
     def overrun(moved_s: Floats) -> tuple[Floats, float]:
         over_s = np.maximum(moved_s + slack_s, 0)
@@ -112,10 +157,10 @@ def _descend(
     here, here_s = flow_bytes, work_s(flow_bytes)
     slack_s = busy_s[touched] - here_s - target_s
     ahead, ahead_s, value = here, here_s, overrun(here_s)[1]
-    step, momentum = _FIRST_STEP / target_s, 0
+    step, momentum = 2 / target_s, 0
     for _ in range(steps):
         over_s, ahead_value = overrun(ahead_s)
-        gradient = listed @ (spilled @ over_s)
+        gradient = usage @ over_s
         pull = scale * gradient
         while True:
             there = _project(ahead - step * pull, owner, size, choices)
@@ -127,12 +172,12 @@ def _descend(
                 break
             step /= 2
         momentum = 0 if there_value > value else momentum + 1
-        push = momentum / (momentum + _DRAG)
+        push = momentum / (momentum + 2)
         ahead, ahead_s = there + push * (there - here), there_s + push * (there_s - here_s)
         here, here_s, value = there, there_s, there_value
         if over_s.max() <= (enough_s - target_s) * 0.999:
             break
-        step *= _GROWTH
+        step *= 1.1
     busy_s = busy_s.copy()
     busy_s[touched] = here_s + slack_s + target_s
     return here, busy_s

@@ -46,12 +46,6 @@ class Columns:
             entry_share=np.append(self.entry_share, other.entry_share),
         )
 
-    def touches(self, resource: Bools) -> Bools:
-        """Which columns list one of these resources, not counting what their pools spill onto."""
-        found = np.zeros(len(self), dtype=bool)
-        found[self.entry_column[resource[self.entry_resource] & (self.entry_share > 0)]] = True
-        return found
-
     def where(self, keep: Bools) -> "Columns":
         entries = np.flatnonzero(keep[self.entry_column])
         return Columns(
@@ -64,17 +58,20 @@ class Columns:
             entry_share=self.entry_share[entries],
         )
 
+    def loads(self, flow_bytes: Floats, resources: int) -> Floats:
+        return sum_by(self.entry_resource, flow_bytes[self.entry_column] * self.entry_share, resources)
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Pools:
-    """Stand-ins for even splits, which keep a column short however many rails there are.
+    def costs(self, weights: Floats) -> Floats:
+        return sum_by(self.entry_column, weights[self.entry_resource] * self.entry_share, len(self))
 
-    Pool p is resource first + p, with no capacity. A byte on it puts `share` bytes on each of members[p].
-    """
+    def usage(self) -> tuple[Ints, "csr_array[np.float64]"]:
+        """The resources that these columns touch, and the matrix by [column, touched resource]."""
+        from scipy.sparse import csr_array
 
-    first: int
-    members: Ints
-    share: float
+        touched, at = renumber(self.entry_resource)
+        return touched, csr_array(
+            (self.entry_share, (self.entry_column, at)), shape=(len(self), len(touched))
+        )
 
 
 # The cost a byte of each commodity's cheapest route, and a way to build the routes of some of them.
@@ -82,56 +79,28 @@ Priced = tuple[Floats, Callable[[Bools], Columns]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Problem:
+class Capacities:
     capacity: Floats  # bytes per second; 0 for a failed resource
     base_bytes: Floats  # traffic that has no choice of route
     commodity_bytes: Floats
-    # Shortest routes over all legal paths for the given commodities; failed resources weigh infinity.
-    price: Callable[[Floats, Ints], Priced]
-    # Routes worth trying at once for some commodities, given a lower bound on the time; with pools if asked.
-    suggest: Callable[[Ints, float, bool], Columns | None]
-    pools: Pools | None = None
 
     @cached_property
     def seconds_per_byte(self) -> Floats:
         return np.divide(1, self.capacity, out=np.zeros(len(self.capacity)), where=self.capacity > 0)
 
-    def loads(self, columns: Columns, flow_bytes: Floats) -> Floats:
-        carried = flow_bytes[columns.entry_column] * columns.entry_share
-        loads = sum_by(columns.entry_resource, carried, len(self.capacity))
-        if (pools := self.pools) and (pooled := loads[pools.first :]).any():
-            spilled = np.repeat(pooled * pools.share, pools.members.shape[1])
-            loads += sum_by(pools.members.ravel(), spilled, len(loads))
-        return loads
-
-    def costs(self, columns: Columns, weights: Floats) -> Floats:
-        if pools := self.pools:
-            weights = np.append(weights[: pools.first], weights[pools.members].sum(axis=1) * pools.share)
-        return sum_by(
-            columns.entry_column, weights[columns.entry_resource] * columns.entry_share, len(columns)
-        )
-
-    def usage(self, columns: Columns) -> tuple[Ints, "csr_array[np.float64]", "csr_array[np.float64]"]:
-        """The resources that the columns touch, and two matrices whose product is [column, touched]."""
-        from scipy.sparse import csr_array
-
-        listed, at = renumber(columns.entry_resource)
-        row, real, share = np.arange(len(listed)), listed, np.ones(len(listed))
-        if pools := self.pools:
-            plain = np.searchsorted(listed, pools.first)
-            members = pools.members[listed[plain:] - pools.first]
-            row = np.append(row[:plain], np.repeat(row[plain:], members.shape[1]))
-            real, share = np.append(listed[:plain], members), np.where(row < plain, 1.0, pools.share)
-        touched, position = renumber(real)
-        return (
-            touched,
-            csr_array((columns.entry_share, (columns.entry_column, at)), shape=(len(columns), len(listed))),
-            csr_array((share, (row, position)), shape=(len(listed), len(touched))),
-        )
-
     def busy_s(self, columns: Columns, flow_bytes: Floats) -> Floats:
         """How long each resource works."""
-        return (self.base_bytes + self.loads(columns, flow_bytes)) * self.seconds_per_byte
+        return (self.base_bytes + columns.loads(flow_bytes, len(self.capacity))) * self.seconds_per_byte
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Problem(Capacities):
+    # Shortest routes over all legal paths for the given commodities; failed resources weigh infinity.
+    price: Callable[[Floats, Ints], Priced]
+    # Routes worth trying for some commodities, given a lower bound on the time and a number of spare columns.
+    suggest: Callable[[Ints, float, int], Columns | None] = lambda *_: None
+    # A whole flow that relays freely, given a lower bound on the time and a deadline.
+    even_split: Callable[[float, float], tuple[Columns, Floats] | None] = lambda *_: None
 
     def cheapest(self, weights: Floats, commodities: Ints, tie_break: Floats | float = 1.0) -> Priced:
         """Price under `weights`, with a trace of `tie_break` so that free detours are not taken."""

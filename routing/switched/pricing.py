@@ -22,24 +22,25 @@ class _Crossings:
     """The cheapest way between zones: over bundles, or into a third domain and out on another NIC."""
 
     cost: Floats  # [zone, zone]
-    previous: Ints
-    enters: Ints  # [zone, zone]: for a one-step crossing through a domain, the cell entered; else -1
+    previous: Ints  # [zone, node]: nodes are the zones, then the HB switch of each class
+    enters: Ints  # [class, zone]: the cheapest cell between that zone and that switch
     leaves: Ints
 
     def relays(self, start: Ints, end: Ints) -> Ints:
         """The cells entered and left on the way, in order, padded with -1."""
+        zones = len(self.cost)
         found = np.full((len(start), 0), -1)
-        count = np.zeros(len(start), dtype=np.int64)
         row, at = np.flatnonzero(start != end), end.copy()
         while len(row):
             before = self.previous[start[row], at[row]]
-            relayed = self.enters[before, at[row]] >= 0
-            via, step = row[relayed], (before[relayed], at[row[relayed]])
-            if len(via):
-                if count[via].max() == found.shape[1]:
+            relayed = before >= zones
+            if relayed.any():
+                via, domain = row[relayed], before[relayed] - zones
+                before[relayed] = self.previous[start[via], before[relayed]]
+                if (found[via] >= 0).all(axis=1).any():
                     found = np.pad(found, ((0, 0), (0, 2)), constant_values=-1)
-                found[via] = np.column_stack([self.enters[step], self.leaves[step], found[via, :-2]])
-                count[via] += 2
+                cells = self.enters[domain, before[relayed]], self.leaves[domain, at[via]]
+                found[via] = np.column_stack([*cells, found[via, :-2]])
             at[row] = before
             row = row[before != start[row]]
         return found
@@ -112,37 +113,39 @@ def _best_slot(port_cost: Floats, zone: Ints, onward: Floats) -> tuple[Floats, I
 def _crossings(
     resources: Resources, zone: Ints, leave: Floats, arrive: Floats, uplinks: Floats
 ) -> _Crossings:
-    parent, size = resources.zones.parent, zone.shape[1]
+    parent = resources.zones.parent
     zones = len(parent)
     if zones > MAX_ZONES:
         raise InputError(
             f"this fabric has {zones:,} rails and blocking bundles, but the optimiser's limit is {MAX_ZONES:,}. "
             "Use fewer rails, or a fixed policy such as pxn."
         )
-    step = np.full((zones, zones), np.inf)
-    enters, leaves = np.full((zones, zones), -1), np.full((zones, zones), -1)
     if zones == 1:
-        return _Crossings(np.zeros((1, 1)), enters, enters, leaves)
-
-    child = np.flatnonzero(parent >= 0)
-    step[child, parent[child]], step[parent[child], child] = uplinks[:, child]
-    rows = max(_CHUNK // size**2, 1)
-    changes = np.flatnonzero((zone[1:] != zone[:-1]).any(axis=1)) + 1
-    edges = np.union1d(changes, np.arange(0, len(zone), rows))
-    for first, last in zip(edges, [*edges[1:], len(zone)], strict=True):
-        through = arrive[first:last, :, None] + leave[first:last, None, :]
-        cost = through.min(axis=0)
-        cost[zone[first][:, None] == zone[first]] = np.inf
-        enter, out = np.nonzero(cost < step[np.ix_(zone[first], zone[first])])
-        order = np.argsort(-cost[enter, out])  # the cheapest is written last, and stays
-        enter, out = enter[order], out[order]
-        domain = first + through[:, enter, out].argmin(axis=0)
-        at = zone[first, enter], zone[first, out]
-        step[at], enters[at], leaves[at] = cost[enter, out], domain * size + enter, domain * size + out
+        nothing = np.zeros((1, 1), dtype=np.int64)
+        return _Crossings(np.zeros((1, 1)), nothing, nothing, nothing)
 
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import dijkstra
 
-    arcs = np.nonzero(np.isfinite(step))
-    cost, previous = dijkstra(csr_array((step[arcs], arcs), shape=step.shape), return_predecessors=True)
-    return _Crossings(cost, previous.astype(np.int64), enters, leaves)
+    door = (np.arange(len(zone))[:, None] * zones + zone).ravel()
+    costs, cells = np.full((2, len(zone) * zones), np.inf), np.zeros((2, len(zone) * zones), dtype=np.int64)
+    for side, cost in enumerate((arrive.ravel(), leave.ravel())):
+        np.minimum.at(costs[side], door, cost)
+        best = np.flatnonzero(cost == costs[side, door])
+        cells[side, door[best]] = best
+    # Where classes are many, a few of them offer the cheapest way from every zone to every other.
+    useful = np.arange(len(zone))
+    if zones**2 < len(zone):
+        into, out_of = costs.reshape(2, -1, zones)
+        useful = np.unique([(into[:, [start]] + out_of).argmin(axis=0) for start in range(zones)])
+    doors = renumber(door.reshape(zone.shape)[useful].ravel())[0]
+    switch, beside = zones + doors // zones, doors % zones
+    child = np.flatnonzero(parent >= 0)
+    length = np.concatenate([uplinks[:, child].ravel(), costs[:, doors].ravel()])
+    tail = np.concatenate([child, parent[child], beside, switch])
+    head = np.concatenate([parent[child], child, switch, beside])
+    alive, nodes = np.isfinite(length), zones + len(zone)
+    graph = csr_array((length[alive], (tail[alive], head[alive])), shape=(nodes, nodes))
+    cost, previous = dijkstra(graph, indices=np.arange(zones), return_predecessors=True)
+    enters, leaves = cells.reshape(2, -1, zones)
+    return _Crossings(np.ascontiguousarray(cost[:, :zones]), previous.astype(np.int64), enters, leaves)

@@ -10,6 +10,7 @@ from routing.options import RouteOptions
 from routing.solution import Routed
 from routing.solvers.choose import optimise
 from routing.solvers.problem import EXACT, Bound, Columns, Flow, Problem
+from routing.switched.even import even_split
 from routing.switched.fold import fold
 from routing.switched.policies import first_usable
 from routing.switched.pricing import price
@@ -35,13 +36,13 @@ def route_switched(
         commodity_bytes=folded.demands.bytes,
         price=partial(price, resources),
         suggest=resources.suggest,
-        pools=resources.pools,
+        even_split=partial(even_split, resources),
     )
     cut_s, on_hb, on_nic = best_cut(folded.asked, hb, np.stack([nic, nic]), folded.hb_size)
     cut = Bound(cut_s, resources.join(on_hb, on_nic))
     columns = _first_routes(network, matrix, resources, problem, options.policy)
     if options.policy == "optimal":
-        flow = optimise(problem, columns, cut, options, partial(resources.split_when_hot, columns))
+        flow = optimise(problem, columns, cut, options)
     else:
         flow = Flow(columns=columns, bytes=folded.demands.bytes, bound=cut, method=options.policy)
 

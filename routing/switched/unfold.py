@@ -9,7 +9,7 @@ from routing.hashing import add_by, mix
 from routing.network import SwitchedNetwork
 from routing.solution import Paths, inside_domains, join_paths
 from routing.solvers.problem import Flow, Problem
-from routing.switched.resources import EVEN_SPLIT, PORT_NAMES, Resources
+from routing.switched.resources import PORT_NAMES, Resources
 from traffic.arrays import Floats, Ints, renumber, runs, sum_by
 from traffic.matrix import TrafficMatrix
 from traffic.parts import Block, Pairs, check_pair_count, coalesce
@@ -27,13 +27,7 @@ class SwitchedUnfolder:
     flow: Flow
 
     def paths(self) -> Paths:
-        size = self.resources.folded.hb_size
-        single, split = self._paths_of(self.matrix.pairs())
-        check_pair_count(split.count * size, "Ask for the paths of a smaller matrix.")
-        which, slot = np.divmod(np.arange(split.count * size), size)
-        src, dst = split.src[which], split.dst[which]
-        hops = np.column_stack([src - src % size + slot, dst - dst % size + slot])
-        return join_paths([single, Paths(src=src, dst=dst, bytes=split.bytes[which] / size, hops=hops)])
+        return self._paths_of(self.matrix.pairs())
 
     def weights(self) -> dict[str, Floats]:
         ports, by_zone = self.resources.split(self.flow.bound.weights)
@@ -66,7 +60,7 @@ class SwitchedUnfolder:
     @cached_property
     def _loads(self) -> dict[str, Floats]:
         folded = self.resources.folded
-        total = self.problem.base_bytes + self.problem.loads(self.flow.columns, self.flow.bytes)
+        total = self.problem.base_bytes + self.flow.columns.loads(self.flow.bytes, len(self.problem.capacity))
         ports = self.resources.split(total)[0] / np.repeat(folded.class_size, folded.hb_size)
         loads = dict(zip(PORT_NAMES, ports[:, self._cell_of_gpu], strict=True))
         if not self.network.uplinks:
@@ -75,22 +69,19 @@ class SwitchedUnfolder:
         rest = coalesce(
             [part.expanded() for part in self.matrix.parts if part not in large], self.matrix.gpus
         )
-        single, split = self._paths_of(rest)
-        flows = single.network_flows()
+        flows = self._paths_of(rest).network_flows()
         for level, tier in enumerate(self.network.uplinks):
             bundle = tier.bundle_of_gpu
             stays = sum_by(
                 bundle[flows.src], flows.bytes * (bundle[flows.src] == bundle[flows.dst]), tier.bundles
             )
-            stays += _split_stays(split, bundle, folded.hb_size)
             stays += sum(self._block_stays(block, bundle) for block in large)
             for name, port in (("up", "nic_out"), ("down", "nic_in")):
                 sent = sum_by(bundle, loads[port])
                 loads[f"{name}{level}"] = np.where(sent - stays > 1e-9 * sent, sent - stays, 0.0)
         return loads
 
-    def _paths_of(self, pairs: Pairs) -> tuple[Paths, Pairs]:
-        """Single paths, and the bytes that are split evenly over all slots."""
+    def _paths_of(self, pairs: Pairs) -> Paths:
         folded, size = self.resources.folded, self.resources.folded.hb_size
         demand_of, hops_of, share_of = self._used
         leaving = np.flatnonzero(pairs.src // size != pairs.dst // size)
@@ -101,9 +92,6 @@ class SwitchedUnfolder:
         which, offset = runs(count[demand])
         pair, column = leaving[which], (np.cumsum(count) - count)[demand[which]] + offset
         size_bytes, hops = pairs.bytes[pair] * share_of[column], hops_of[column]
-        even = hops[:, 0] == EVEN_SPLIT
-        split = Pairs(pairs.src[pair[even]], pairs.dst[pair[even]], size_bytes[even])
-        pair, size_bytes, hops = pair[~even], size_bytes[~even], hops[~even]
 
         # A relay through a third class is shared evenly by that class's domains.
         by_class = np.argsort(folded.class_of_domain, kind="stable")
@@ -123,16 +111,14 @@ class SwitchedUnfolder:
         last = np.arange(len(hops)), (hops >= 0).sum(axis=1) - 1
         hops[:, 0] = src - src % size + hops[:, 0] % size
         hops[last] = dst - dst % size + hops[last] % size
-        return join_paths(
-            [inside_domains(pairs, size), Paths(src=src, dst=dst, bytes=size_bytes, hops=hops)]
-        ), split
+        return join_paths([inside_domains(pairs, size), Paths(src=src, dst=dst, bytes=size_bytes, hops=hops)])
 
     def _block_stays(self, block: Block, bundle_of_gpu: Ints) -> Floats:
         """A block's bytes that enter and leave the network under the same bundle, without listing its pairs.
 
         A piece is a group's members in one domain, and pieces with the same cells are of one type. What two
         pieces exchange between two slots depends only on their types, so it is enough to count types under
-        each bundle. Bytes that are split evenly or relayed through a third domain are taken to leave the bundle.
+        each bundle. Bytes relayed through a third domain are taken to leave the bundle.
         """
         from scipy.sparse import csr_array
 
@@ -149,7 +135,7 @@ class SwitchedUnfolder:
         )
 
         demand, hops, share = self._used
-        one_hop = (hops >= 0).sum(axis=1) == 2
+        one_hop = (hops[:, 2:] < 0).all(axis=1)
         sides = []
         for side, cell in enumerate((folded.demands.src, folded.demands.dst)):
             member = kinds_of_cell[cell[demand[one_hop]]].tocoo()
@@ -176,17 +162,3 @@ class SwitchedUnfolder:
                 keys % bundles, amount * (under @ exchange).multiply(under).sum(axis=1), bundles
             )
         return stays
-
-
-def _split_stays(split: Pairs, bundle_of_gpu: Ints, size: int) -> Floats:
-    """The evenly split bytes that stay under each bundle. Only whole domains have any."""
-    bundles = int(bundle_of_gpu.max()) + 1
-    if not split.count:
-        return np.zeros(bundles)
-    by_domain = bundle_of_gpu[: len(bundle_of_gpu) // size * size].reshape(-1, size)
-    rows, row_of = np.unique(by_domain, axis=0, return_inverse=True)
-    merged = coalesce(
-        [Pairs(row_of[split.src // size], row_of[split.dst // size], split.bytes / size)], len(rows)
-    )
-    pair, slot = np.nonzero(rows[merged.src] == rows[merged.dst])
-    return sum_by(rows[merged.src[pair], slot], merged.bytes[pair], bundles)

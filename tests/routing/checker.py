@@ -4,7 +4,6 @@ from collections import defaultdict
 
 import networkx as nx
 import numpy as np
-import pytest
 
 
 def arcs_of(network):
@@ -65,7 +64,7 @@ def verify(network, dense, routed):
         for ends in nx.utils.pairwise(nodes_on(network, src, dst, hops)):
             assert ends in arcs, f"no live arc {ends}"
             load[ends] += amount
-    assert carried == pytest.approx(dense, rel=1e-9)
+    assert np.allclose(carried, dense, rtol=1e-9, atol=0), "flow is not conserved"
     for ends, amount in load.items():
         assert amount <= sum(rate for *_, rate in arcs[ends]) * routed.time_s * (1 + 1e-9), (
             f"{ends} is overloaded"

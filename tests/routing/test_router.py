@@ -221,6 +221,17 @@ def test_the_first_order_method_proves_its_gap(hb_size, ratio, sigma, spine):
     verify(network, matrix.to_numpy(), routed)
 
 
+@pytest.mark.parametrize(("gpus", "hb_size", "fail"), [(700, 24, []), (768, 16, ["nic:5"])])
+def test_an_even_split_balances_a_shift_round_missing_nics(gpus, hb_size, fail, monkeypatch):
+    """Every NIC is full, so a local method would pass the imbalance slowly along the whole ring."""
+    monkeypatch.setattr(choose, "_EFFORT_FIRST", 0)
+    network, gpu = fabric("rail-only", gpus, hb_size, 7200).network(fail), np.arange(gpus)
+    matrix = TrafficMatrix.from_pairs(gpu, (gpu + 2 * hb_size + 11) % gpus, 1e9)
+    routed = route(network, matrix)
+    assert (routed.method, routed.stopped_early) == ("bound check", False)
+    verify(network, matrix.to_numpy(), routed)
+
+
 def test_the_checker_rejects_false_claims():
     network, matrix = flat_network(16), random_matrix(16, 0)
     routed, dense = route(network, matrix), matrix.to_numpy()
@@ -228,7 +239,7 @@ def test_the_checker_rejects_false_claims():
         verify(network, dense, replace(routed, time_s=routed.time_s * 0.999))
     with pytest.raises(AssertionError, match="prove"):
         verify(network, dense, replace(routed, lower_bound_s=routed.time_s * 1.001))
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match="conserved"):
         verify(network, dense * 1.001, routed)
 
 
