@@ -8,13 +8,14 @@ from typing import Any
 
 from railnet.commands.fabric import FabricResult, describe_cluster
 from railnet.design.jobs import has_job
-from railnet.design.machine import Machine, machines
+from railnet.design.machine import Machine
 from railnet.design.readiness import Nccl, readiness
-from railnet.design.sources import load_matrix
 from railnet.design.verdict import savings
+from railnet.fabrics import FabricSpec
 from railnet.options.study import Study
 from railnet.options.values import spelled_all
 from railnet.sizing.answer import Alternative, Binding, Carried, Sizer
+from railnet.sizing.question import CAPS, limits_of, matrices_of, templates_of
 from railnet.sizing.reach import most_gpus, most_gpus_for_traffic
 from railnet.sizing.regret import Upgrade, upgrades
 from railnet.sizing.search import Limits
@@ -22,10 +23,8 @@ from railnet.sizing.shapes import has_spine, switched
 from railnet.status import status
 from railnet.text import paragraph, percent, sections, table
 from traffic.errors import InputError, NoAnswerError
-from traffic.matrix import TrafficMatrix
 from traffic.units import MAX_GPUS, format_seconds, format_usd, format_watts
 
-_CAPS = ("budget_usd", "power_cap_w", "max_tiers")
 _DEGREES = ("tp", "cp", "ep", "pp", "dp", "vpp")
 
 
@@ -41,10 +40,11 @@ class SizeResult(FabricResult):
     needs_spine: bool | None = None
     gpus_found: bool = False
     solves: int = 0
+    proven: bool = True  # to be the cheapest of the fabrics on offer
 
     @cached_property
     def later(self) -> tuple[Upgrade, ...]:
-        return upgrades(self.machine)
+        return upgrades(self.machine, self.baseline)
 
     @cached_property
     def stock(self) -> dict[str, Nccl]:
@@ -87,6 +87,7 @@ class SizeResult(FabricResult):
             "jobs": jobs,
             "alternatives": [each.to_dict() for each in self.others],
             "regret": [each.to_dict() for each in self.later],
+            "proven": self.proven,
             "milp_solves": self.solves,
         }
 
@@ -118,6 +119,11 @@ class SizeResult(FabricResult):
                     f"under stock NCCL, {each.name} is {slowdown} slower than this baseline. "
                     "Use --policy pxn to size for that."
                 )
+        tiers = switched(self.machine).sizing.tiers
+        if len(tiers) > 1 and tiers[1].switches.max() == 1 and self.machine.fabric.spec.planes == 1:
+            found.append(
+                "each leaf reaches only one spine, so its failure parts the leaves. See `railnet faults`."
+            )
         if self.machine.routing.queue_pairs and self.carried:
             found.append(
                 "hashing can make more uplinks slower, so a cheaper fabric may meet the limit by luck."
@@ -127,8 +133,9 @@ class SizeResult(FabricResult):
     def describe_verdict(self) -> str:
         machine, binds, parts = self.machine, self.binds, []
         if self.gpus_found:
-            caps = spelled_all({name: value for name, value in self.study.given().items() if name in _CAPS})
-            parts.append(f"The most GPUs for {caps} is {machine.gpus:,}.")
+            caps = spelled_all({name: value for name, value in self.study.given().items() if name in CAPS})
+            radix = f" at radix {self.study.radix}" * bool(self.study.radix)
+            parts.append(f"The most GPUs for {caps}{radix} is {machine.gpus:,}.")
         if self.needs_spine is not None:
             if self.needs_spine:
                 parts.append("This traffic needs a spine.")
@@ -146,7 +153,7 @@ class SizeResult(FabricResult):
             )
         if binds:
             there = "has no path" if math.isinf(binds.slowdown) else f"is {percent(binds.slowdown, 2)} slower"
-            parts.append(f"What binds is {binds.job}'s {binds.phase}: on {binds.thinner} it {there}.")
+            parts.append(f"What binds is the {binds.phase} of {binds.job}: on {binds.thinner} it {there}.")
         elif self.carried:
             parts.append("No phase binds: these switches cannot be joined with fewer uplinks.")
         return " ".join(parts)
@@ -188,7 +195,9 @@ class SizeResult(FabricResult):
             for each in self.later
         ]
         allowed = percent(self.study.get("max_slowdown"), 2)
-        limit = f"Policy: {self.machine.routing.policy}. Slowdown allowed: {allowed}. "
+        limit = (
+            f"Policy: {self.machine.routing.policy}. Slowdown allowed: {allowed}, for this traffic alone. "
+        )
         return sections(
             describe_cluster(self.machine),
             f"Build: --fabric {self.machine.label}",
@@ -203,50 +212,17 @@ class SizeResult(FabricResult):
         )
 
 
-def _limits(study: Study) -> Limits:
-    if study.get("max_slowdown") < 0:
-        raise InputError(
-            f"max_slowdown is {study.max_slowdown:g}, but it is a fraction from 0. Try 0.01 for 1%."
-        )
-    caps = {name: value for name, value in study.given().items() if name in _CAPS}
-    for name, value in caps.items():
-        if value <= 0:
-            raise InputError(f"{name} is {value:g}, but it must be above 0. Raise it, or leave it out.")
-    return Limits(max_slowdown=study.get("max_slowdown"), **caps)
-
-
-def _templates(study: Study, least_gpus: int) -> list[Machine]:
-    """One machine for each kind that the answer may be."""
-    kinds = ("rail-only",) if study.cross_rail_gbps else ("rail-only", "rail-optimized")
-    # Wide leaves can be built only once the search has tapered their uplinks.
-    built = machines(replace(study, leaf_ports=None), default=kinds, least_gpus=least_gpus)
-    found = [each.changed(leaf_ports=each.study.leaf_ports or study.leaf_ports) for each in built]
-    grounds = {(switched(each).cluster, repr(each.accelerator), each.fabric.spec.pod_size) for each in found}
-    if len(grounds) > 1:
-        raise InputError(
-            f"the fabrics {', '.join(each.label for each in found)} differ in their GPUs, rails or pods, but "
-            "`size` chooses for one cluster. Pick one with --fabric."
-        )
-    for name in (name for each in found for name in each.study.fail or ()):
-        if name.startswith(("switch", "cable")):
-            raise InputError(
-                f"fail is {name!r}, but `size` has yet to choose that part. Fail a NIC or a rail."
-            )
-    return found
-
-
-def _matrices(study: Study) -> tuple[dict[str, TrafficMatrix], tuple[str, ...]]:
-    found: dict[str, TrafficMatrix] = {}
-    notes: tuple[str, ...] = ()
-    for number, given in enumerate(study.matrices or (), start=1):
-        name = given if isinstance(given, str) else f"matrix {number}"
-        found[name], more = load_matrix(given, study.gpus)
-        notes += more
-    return found, notes
-
-
 def _none_within(study: Study, what: str) -> NoAnswerError:
-    fixed = ("max_slowdown", *_CAPS, "switch", "radix", "oversubscription", "cross_rail_gbps", "leaf_ports")
+    fixed = (
+        "max_slowdown",
+        *CAPS,
+        "switch",
+        "radix",
+        "oversubscription",
+        "cross_rail_gbps",
+        "leaf_ports",
+        "pod_size",
+    )
     given = {name: study.get(name) for name in fixed if study.get(name) is not None}
     kinds = " or ".join(map(str, study.fabric or ())) or "switched"
     return NoAnswerError(f"no {kinds} fabric {what} with {spelled_all(given)}. Relax one of those.")
@@ -278,8 +254,15 @@ def _sized(
 ) -> SizeResult:
     if not (pick := sizer.pick):
         spine = " It needs a spine." if sizer.spine_needed else ""
-        raise NoAnswerError(f"{_none_within(study, 'carries this traffic')}{spine}")
+        given = sizer.templates[0].study if study.fabric else study  # with a preset's options
+        raise NoAnswerError(f"{_none_within(given, 'carries this traffic')}{spine}")
     solves, others = sizer.search.rounds, {"rail-only at 1:1": sizer.rail_only, "full Clos": sizer.clos}
+    proven = sizer.search.exhaustive and not pick.machine.routing.queue_pairs
+    if not sizer.search.exhaustive:
+        notes += (
+            "routing ran out of time on some cheaper fabrics, so one of them may also meet the limit. Raise "
+            f"time_limit from {sizer.search.solve_s:.2g} s, or use --policy pxn.",
+        )
     unconstrained = not (study.fabric or study.oversubscription or study.cross_rail_gbps is not None)
     if unconstrained and (tree := sizer.cheaper_fat_tree(pick.machine)):
         others["fat tree"] = tree
@@ -295,24 +278,30 @@ def _sized(
         others=tuple(sizer.alternative(name, machine) for name, machine in others.items()),
         needs_spine=sizer.spine_needed,
         solves=solves,
+        proven=proven,
         gpus_found=gpus_found,
         extra_notes=notes,
     )
 
 
 def run(study: Study) -> SizeResult:
-    limits = _limits(study)
-    matrices, notes = _matrices(study)
+    limits = limits_of(study)
+    matrices, notes = matrices_of(study)
     sizes = [each.gpus for each in matrices.values()] + [job.get("gpus", 0) for job in study.jobs or ()]
-    capped = any(study.get(name) for name in _CAPS)
+    capped = any(study.get(name) for name in CAPS)
     has_traffic = bool(matrices or has_job(study) or study.pattern or study.bytes is not None)
     if not (has_traffic or capped):
         raise InputError(
             "there is nothing to size for. Give a --model, matrix files or --pattern all-to-all --bytes B; "
             "or, for the most GPUs, --budget-usd, --power-cap-w or --max-tiers."
         )
+    if study.max_tiers and not any(
+        (*sizes, has_traffic and study.gpus, study.budget_usd, study.power_cap_w, study.switch)
+    ):
+        # With nothing to pay, the largest chassis would always win.
+        study = replace(study, radix=study.radix or FabricSpec.radix)
     # With a cap and no size, any size will do to begin with.
-    templates = _templates(study, least_gpus=max(sizes, default=0) or int(capped))
+    templates = templates_of(study, least_gpus=max(sizes, default=0) or int(capped))
     if not has_traffic:
         ignored = ("gpus is ignored: with no traffic, `size` finds the most GPUs.",) * bool(study.gpus)
         result = _reach(study, templates, limits)

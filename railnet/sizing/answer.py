@@ -9,11 +9,12 @@ from railnet.design.design import Design
 from railnet.design.machine import Machine
 from railnet.sizing.demands import Demand, demands
 from railnet.sizing.search import Limits, Pick, Search
-from railnet.sizing.shapes import NON_BLOCKING, Shape, equipped, rebuilt, shapes
+from railnet.sizing.shapes import NON_BLOCKING, equipped, rebuilt, shapes
 from traffic.arrays import Floats
 from traffic.errors import InputError
 from traffic.matrix import TrafficMatrix
 
+_LEAST_SOLVE_S = 1.0
 _WORTH_SAYING = 0.01  # the least saving for which a fat tree is pointed out
 
 
@@ -80,16 +81,19 @@ class Sizer:
         self.demands = demands(
             self.clos, self.rail_only if may_drop_spine else None, matrices, limits.max_slowdown
         )
-        self.search = Search(self.demands, limits, show)
-        self._no_spine = Shape(self.rail_only)
+        slowest_s = max((load.solve_s for demand in self.demands for load in demand.loads), default=0.0)
+        solve_s = self.clos.study.time_limit or max(_LEAST_SOLVE_S, 3 * slowest_s)
+        # Any other fabric's flow is a flow on the Clos too, so beating the Clos is only a solver's gap.
+        self._clos_is_best = self.clos.routing.policy == "optimal" and not self.clos.routing.queue_pairs
+        self.search = Search(self.demands, limits, solve_s, show)
 
     @cached_property
     def spine_needed(self) -> bool:
-        return self.search.miss(self._no_spine, 1) is not None
+        return self.search.miss(self.rail_only) is not None
 
     @cached_property
     def pick(self) -> Pick | None:
-        missed = self.search.miss(self._no_spine, 1)
+        missed = self.search.miss(self.rail_only)
         # With hashing, a rail-only fabric of other switches may have better luck.
         hopeless = missed and (not self.clos.routing.queue_pairs or missed[1].max() == float("inf"))
         every = (shape for template in self.templates for shape in shapes(template))
@@ -98,28 +102,35 @@ class Sizer:
     def cheaper_fat_tree(self, than: Machine) -> Machine | None:
         """Leaves of whole hosts give up the rails, but their short links can be copper."""
         template = rebuilt(self.templates[0], kind="fat-tree", **NON_BLOCKING)
+        if template.routing.policy == "optimal":  # which is no slower, and far harder to find on such leaves
+            template = template.changed(policy="direct")
         pick = self.search.cheapest(shapes(template), than.bill.cost_usd * (1 - _WORTH_SAYING))
         return pick.machine if pick else None
 
     def carried(self, machine: Machine) -> tuple[Carried, ...]:
         """Each job as `estimate` times it, and each matrix as `route` does."""
-        found = []
+        found, patient = [], machine.changed(time_limit=4 * self.search.solve_s)
         for demand in self.demands:
-            job = demand.design and demand.design.on(machine.changed(jobs=demand.design.machine.study.jobs))
-            time_s = job.estimate.iteration_s if job else demand.time_s(demand.stretches(machine))
-            found.append(Carried(name=demand.name, time_s=time_s, baseline_s=demand.baseline_s, design=job))
+            job = demand.design and demand.design.on(patient.changed(jobs=demand.design.machine.study.jobs))
+            time_s = (
+                job.estimate.iteration_s if job else demand.time_s(self.search.stretches(demand, machine)[0])
+            )
+            baseline_s = min(demand.baseline_s, time_s) if self._clos_is_best else demand.baseline_s
+            found.append(Carried(name=demand.name, time_s=time_s, baseline_s=baseline_s, design=job))
         return tuple(found)
 
     def alternative(self, name: str, machine: Machine) -> Alternative:
-        slowdown = max(demand.slowdown(demand.stretches(machine)) for demand in self.demands)
-        return Alternative(name=name, machine=machine, slowdown=slowdown)
+        slowdown = max(demand.slowdown(self.search.stretches(demand, machine)[0]) for demand in self.demands)
+        return Alternative(
+            name=name, machine=machine, slowdown=max(slowdown, 0.0) if self._clos_is_best else slowdown
+        )
 
     def binding(self, pick: Pick) -> Binding | None:
         """None if the shape meets the limit with its fewest uplinks, and has no spine that it needs."""
         search, shape = self.search, pick.shape
         if step := search.least_step(shape, 1, pick.step - 1) - 1:
-            return _binding(shape.at(step), search.miss(shape, step))
-        return _binding(self.rail_only, search.miss(self._no_spine, 1) if shape.has_spine else None)
+            return _binding(shape.at(step), search.miss(shape.at(step)))
+        return _binding(self.rail_only, search.miss(self.rail_only) if shape.has_spine else None)
 
 
 def _binding(thinner: Machine, missed: tuple[Demand, Floats] | None) -> Binding | None:

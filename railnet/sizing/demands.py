@@ -3,6 +3,7 @@
 A phase's *stretch* is its routed time over its routed time on the full Clos.
 """
 
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +14,8 @@ from railnet.design import jobs
 from railnet.design.design import Design, design
 from railnet.design.machine import Machine
 from railnet.design.sources import on_cluster, pattern_matrix
-from routing.network import derated
-from routing.router import Routed, route
+from routing.network import Network, derated
+from routing.router import RouteOptions, route
 from traffic.arrays import Floats
 from traffic.collectives import Collective
 from traffic.errors import NoAnswerError
@@ -33,6 +34,7 @@ class Load:
     matrix: TrafficMatrix
     clos_s: float
     least_stretch: float  # on any fabric of these NICs
+    solve_s: float  # the CPU time that routing it took
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -47,16 +49,17 @@ class Demand:
     hb_efficiency: float = 1.0
     nic_efficiency: float = 1.0
 
-    def stretches(self, machine: Machine) -> Floats:
-        """Infinite for a phase with no path."""
+    def routed(self, machine: Machine) -> tuple[Floats, bool]:
+        """The stretches, infinite for a phase with no path, and whether every solve reached its gap."""
         network = derated(machine.network, hb=self.hb_efficiency, nic=self.nic_efficiency)
-        found = np.full(len(self.loads), np.inf)
+        found, finished = np.full(len(self.loads), np.inf), True
         for at, load in enumerate(self.loads):
             try:
-                found[at] = route(network, load.matrix, machine.routing).time_s / load.clos_s
+                routed = route(network, load.matrix, machine.routing)
             except NoAnswerError:
                 break
-        return found
+            found[at], finished = routed.time_s / load.clos_s, finished and not routed.stopped_early
+        return found, finished
 
     def slowdown(self, stretches: Floats) -> float:
         if np.isinf(stretches).any():
@@ -78,9 +81,18 @@ class Demand:
         return self.loads[int(np.argmax([self.slowdown(each) for each in alone]))].name
 
 
-def _load(name: str, matrix: TrafficMatrix, routed: Routed) -> Load:
-    least = routed.lower_bound_s / routed.time_s
-    return Load(name=name, matrix=matrix, clos_s=routed.time_s, least_stretch=least)
+def _on_clos(
+    name: str, matrix: TrafficMatrix, network: Network, options: RouteOptions
+) -> tuple[float, list[Load]]:
+    """The routed time, and the load unless it never leaves the HB domains."""
+    start_s = time.process_time()
+    routed = route(network, matrix, options)
+    if not routed.network_time_s:
+        return routed.time_s, []
+    least, solve_s = routed.lower_bound_s / routed.time_s, time.process_time() - start_s
+    return routed.time_s, [
+        Load(name=name, matrix=matrix, clos_s=routed.time_s, least_stretch=least, solve_s=solve_s)
+    ]
 
 
 class _Replay(Communicator):
@@ -112,10 +124,9 @@ class _Replay(Communicator):
         return time_s * float(self.stretches[self._index[mix]])
 
     def _route_s(self, matrix: TrafficMatrix) -> float:
-        routed = route(self._derated, matrix, self.options)
-        if routed.network_time_s:
-            self.loads.append(_load(self._asking, matrix, routed))
-        return routed.time_s
+        time_s, loads = _on_clos(self._asking, matrix, self._derated, self.options)
+        self.loads += loads
+        return time_s
 
 
 def _phase_name(collective: Collective) -> str:
@@ -153,13 +164,12 @@ def job_demand(job: Design, baseline_s: float | None = None) -> Demand:
 
 
 def matrix_demand(name: str, matrix: TrafficMatrix, clos: Machine) -> Demand:
-    matrix = on_cluster(matrix, clos.gpus)
-    routed = route(clos.network, matrix, clos.routing)
+    clos_s, loads = _on_clos("traffic", on_cluster(matrix, clos.gpus), clos.network, clos.routing)
     return Demand(
         name=name,
-        loads=(_load("whole matrix", matrix, routed),) if routed.network_time_s else (),
-        time_s=lambda stretches: routed.time_s * float(stretches.prod()),
-        baseline_s=routed.time_s,
+        loads=tuple(loads),
+        time_s=lambda stretches: clos_s * float(stretches.prod()),
+        baseline_s=clos_s,
     )
 
 
@@ -181,7 +191,7 @@ def _job(clos: Machine, rail_only: Machine | None, limit: float) -> Demand:
     """A searched layout is the Clos's best, unless that needs a spine and one within the limit does not."""
     best = design(clos)
     demand = job_demand(best)
-    if not best.searched or not rail_only or demand.slowdown(demand.stretches(rail_only)) <= limit:
+    if not best.searched or not rail_only or demand.slowdown(demand.routed(rail_only)[0]) <= limit:
         return demand
     try:
         aligned = design(rail_only)

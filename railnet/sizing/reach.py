@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from railnet.design import jobs
+from railnet.design.design import design
 from railnet.design.machine import Machine
 from railnet.sizing.answer import Sizer
 from railnet.sizing.search import Limits
@@ -45,8 +45,10 @@ def most_gpus_for_traffic(
     templates: Sequence[Machine], limits: Limits, show: Callable[[str], None]
 ) -> Sizer | None:
     """The largest cluster whose job or pattern some fabric within `limits` carries. A job grows by `dp`."""
-    sizes = _sizes(templates[0])
     plain = most_gpus(templates[0], limits)
+    degrees = _degrees(templates[0], plain.gpus if plain else 1)
+    templates = [template.changed(**degrees) for template in templates]
+    sizes = _sizes(templates[0])
 
     def attempt(gpus: int) -> Sizer | None:
         grown = [rebuilt(template, gpus) for template in templates]
@@ -56,15 +58,25 @@ def most_gpus_for_traffic(
     return _largest(sizes, attempt, start=sum(size <= plain.gpus for size in sizes[1:]) if plain else 0)
 
 
+def _degrees(template: Machine, gpus: int) -> dict[str, Any]:
+    """For a job that names none: those of its best layout on a round number of GPUs, up to `gpus`."""
+    study, domain = template.study, template.fabric.cluster.hb_size
+    if study.jobs or study.dp:
+        raise InputError(
+            "gpus is left to be found, but then the traffic must be one job that grows by data parallelism. "
+            "Give --gpus, or leave out dp and [[jobs]]."
+        )
+    if not (jobs.has_job(study) and jobs.needs_search(study)):
+        return {}
+    layout = design(rebuilt(template, domain << max(gpus // domain, 1).bit_length() - 1)).estimate.layout
+    names = ("tp", "cp", "pp", "zero", "order", *("ep", "etp") * (layout["ep"] != 1))
+    return {name: layout[name] for name in names}
+
+
 def _sizes(template: Machine) -> Sequence[int]:
     study, domain = template.study, template.fabric.cluster.hb_size
     if not jobs.has_job(study) or jobs.kind_of(study) != "llm-training":
         return range(domain, MAX_GPUS + 1, domain)
-    if study.jobs or study.dp or jobs.needs_search(replace(study, gpus=template.gpus)):
-        raise InputError(
-            "gpus is left to be found, but then the traffic must be one job that grows by data parallelism. "
-            "Give its degrees (--tp, --pp) and no --dp, or give --gpus."
-        )
     tp, pp = study.tp or 1, study.pp or 1
     replica = tp * (study.cp or 1) * pp
     unit = math.lcm(domain, replica, (study.etp or tp) * (study.ep or 1) * pp)

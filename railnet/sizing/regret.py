@@ -1,6 +1,7 @@
 """What it costs to change one's mind: parts to buy, parts left over, and cables to move."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,8 +65,8 @@ def upgrade(name: str, before: Machine, after: Machine) -> Upgrade:
     )
 
 
-def upgrades(machine: Machine) -> tuple[Upgrade, ...]:
-    """Doubling the cluster, and going to a full Clos. Both keep the switch model."""
+def upgrades(machine: Machine, baseline: Machine | None) -> tuple[Upgrade, ...]:
+    """Doubling the cluster, and going to a full Clos: one of the same switches, or the baseline if cheaper."""
     found = []
     # Wide leaves need a tapered second tier, which a larger cluster may not have.
     for changes in ({}, {"leaf_ports": None}, NON_BLOCKING) if 2 * machine.gpus <= MAX_GPUS else ():
@@ -76,10 +77,13 @@ def upgrades(machine: Machine) -> tuple[Upgrade, ...]:
             break
         except InputError:
             continue
-    kind = machine.fabric.spec.kind
-    clos = rebuilt(machine, kind="fat-tree" if kind == "fat-tree" else "rail-optimized", **NON_BLOCKING)
-    if clos.fabric.spec != machine.fabric.spec:
-        found.append(upgrade("widen to a full Clos" if has_spine(machine) else "add a spine", machine, clos))
+    kind = "fat-tree" if machine.fabric.spec.kind == "fat-tree" else "rail-optimized"
+    name = "widen to a full Clos" if has_spine(machine) else "add a spine"
+    ends = [baseline] if baseline else []
+    with suppress(InputError):  # these switches may need too many tiers
+        ends.append(rebuilt(machine, kind=kind, **NON_BLOCKING))
+    if ends and all(end.fabric.spec != machine.fabric.spec for end in ends):
+        found.append(min((upgrade(name, machine, end) for end in ends), key=lambda each: each.cost_usd))
     return tuple(found)
 
 

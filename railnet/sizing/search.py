@@ -1,12 +1,14 @@
 """Solve the MILP, try its answer on the real bill and the real estimator, add cuts, and solve again."""
 
+import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from railnet.design.machine import Machine
+from railnet.fabrics import FabricSpec
 from railnet.sizing.demands import Demand
 from railnet.sizing.milp import Tangent, cheapest_offer
 from railnet.sizing.offers import Offer, offer
@@ -14,6 +16,7 @@ from railnet.sizing.shapes import Shape
 from traffic.arrays import Floats
 
 ROUNDING = 1e-9
+_PATIENCE = 20  # after routing for this many times `solve_s`, the best fabric so far is the answer
 _TIE = 1e-6  # costs this close are equal, and then the fabric with no spine wins
 
 
@@ -43,13 +46,21 @@ class Pick:
 
 
 class Search:
-    """Every cut is valid while more uplinks never slow a job, so the answer is then the cheapest."""
+    """Every cut is valid while more uplinks never slow a job, so the answer is then the cheapest.
 
-    def __init__(self, demands: Sequence[Demand], limits: Limits, show: Callable[[str], None]) -> None:
-        self.demands, self.limits = demands, limits
+    A tapered fabric can make the optimal routing very hard to find. So a solve has `solve_s` of CPU time, and
+    what it has by then counts: a fabric that passes does meet the limit, but one that misses may not miss.
+    """
+
+    def __init__(
+        self, demands: Sequence[Demand], limits: Limits, solve_s: float, show: Callable[[str], None]
+    ) -> None:
+        self.demands, self.limits, self.solve_s = demands, limits, solve_s
         self.rounds = 0
-        self.trials: dict[tuple[Shape, int], tuple[Demand, Floats] | None] = {}
+        self.exhaustive = True  # until something is given up for want of time
         self._show = show
+        self._routed: dict[tuple[Demand, FabricSpec, str], tuple[Floats, bool]] = {}
+        self._routing_s = 0.0
         self._tangents: list[Tangent] = []
         for demand in demands:
             for stretch in (1.0, 2.0, 8.0):
@@ -59,22 +70,25 @@ class Search:
         offers = {}
         for count, shape in enumerate(shapes, start=1):
             self._show(f"pricing shape {count}")
-            if shape.machine.fabric.tiers <= self.limits.max_tiers:
-                offers[shape] = offer(shape, 1, self.demands)
-        best = None
+            offers[shape] = offer(shape, 1, self.demands)
+        best, patience_s = None, self._routing_s + _PATIENCE * self.solve_s
         while True:
-            caps = np.array([min(self.limits.budget_usd, under_usd), self.limits.power_cap_w])
+            caps = np.array([min(self.limits.budget_usd, under_usd), self.limits.power_cap_w]) * (
+                1 + ROUNDING
+            )
             ranges = {
-                each: _last_step(
-                    each, np.minimum(caps * (1 + ROUNDING), [under_usd / _handicap(shape), np.inf])
-                )
+                each: _last_step(each, np.minimum(caps, [under_usd / _handicap(shape), np.inf]))
                 for shape, each in offers.items()
+                if each.tiers <= self.limits.max_tiers
             }
-            open_ = [(each, last) for each, last in ranges.items() if last >= each.first]
-            chosen = cheapest_offer(open_, self.demands, self._tangents, self.limits.max_slowdown, caps)
+            left = [(each, last) for each, last in ranges.items() if last >= each.first]
+            chosen = cheapest_offer(left, self.demands, self._tangents, self.limits.max_slowdown, caps)
             self.rounds += 1
-            self._show(f"round {self.rounds}, {len(open_)} shapes left")
+            self._show(f"round {self.rounds}, {len(left)} shapes left")
             if chosen is None:
+                return best
+            if best and self._routing_s > patience_s:
+                self.exhaustive = False
                 return best
             picked, step = chosen
             shape = picked.shape
@@ -83,29 +97,42 @@ class Search:
                 best, under_usd = found, found.machine.bill.cost_usd * _handicap(shape) * (1 - _TIE)
             del offers[shape]
             if first <= ranges[picked]:
-                rest = offer(shape, first, self.demands)
-                if rest.tiers <= self.limits.max_tiers:
-                    offers[shape] = rest
+                offers[shape] = offer(shape, first, self.demands)
 
-    def miss(self, shape: Shape, step: int) -> tuple[Demand, Floats] | None:
+    def stretches(self, demand: Demand, machine: Machine) -> tuple[Floats, bool]:
+        """As `Demand.routed`, but once for all the switch models of one radix."""
+        key = demand, replace(machine.fabric.spec, switch=None), machine.routing.policy
+        if key not in self._routed:
+            start_s = time.process_time()
+            self._routed[key] = demand.routed(machine.changed(time_limit=self.solve_s))
+            self._routing_s += time.process_time() - start_s
+        return self._routed[key]
+
+    def miss(self, machine: Machine) -> tuple[Demand, Floats] | None:
         """The first demand that the fabric slows too much, with its stretches."""
-        if (shape, step) not in self.trials:
-            machine = shape.at(step)
-            self.trials[shape, step] = self._first_miss(each.stretches(machine) for each in self.demands)
-        return self.trials[shape, step]
+        for demand in self.demands:
+            stretches, finished = self.stretches(demand, machine)
+            if not self.limits.met_by(demand.slowdown(stretches)):
+                self.exhaustive &= finished
+                return demand, stretches
+        return None
 
     def least_step(self, shape: Shape, first: int, last: int) -> int:
         """The first of those steps that meets the limit, or the one after `last`."""
-        if first > last or self.miss(shape, last):
+        if first > last or self.miss(shape.at(last)):
             return last + 1
-        return first + bisect_left(range(first, last), True, key=lambda step: not self.miss(shape, step))
+        return first + bisect_left(range(first, last), True, key=lambda step: not self.miss(shape.at(step)))
 
     def _visit(self, picked: Offer, step: int, last: int, under_usd: float) -> tuple[Pick | None, int]:
         """The fabric if it will do, and the first step of its shape that is still open."""
         shape = picked.shape
 
         def foreseen(step: int) -> tuple[Demand, Floats] | None:
-            return self._first_miss(picked.stretches(self.demands, step))
+            least = zip(self.demands, picked.stretches(self.demands, step), strict=True)
+            return next((each for each in least if not self.limits.met_by(each[0].slowdown(each[1]))), None)
+
+        def affordable(machine: Machine) -> bool:
+            return machine.bill.cost_usd <= under_usd and self.limits.allow(machine)
 
         if missed := foreseen(step):
             self._cut(*missed)
@@ -113,18 +140,12 @@ class Search:
         # Steps that cost the same in the MILP leave it free to skip one.
         step = picked.first + bisect_left(range(picked.first, step), True, key=lambda at: not foreseen(at))
         machine = shape.at(step)
-        if machine.bill.cost_usd > under_usd or not self.limits.allow(machine):
-            return None, step + 1
-        if missed := self.miss(shape, step):
+        if affordable(machine) and (missed := self.miss(machine)):
             self._cut(*missed)
-            return None, self.least_step(shape, step + 1, last)
-        return Pick(shape=shape, step=step, machine=machine), step + 1
-
-    def _first_miss(self, stretches: Iterable[Floats]) -> tuple[Demand, Floats] | None:
-        for demand, each in zip(self.demands, stretches, strict=True):
-            if not self.limits.met_by(demand.slowdown(each)):
-                return demand, each
-        return None
+            if (step := self.least_step(shape, step + 1, last)) > last:
+                return None, step
+            machine = shape.at(step)
+        return Pick(shape=shape, step=step, machine=machine) if affordable(machine) else None, step + 1
 
     def _cut(self, demand: Demand, stretches: Floats) -> None:
         if len(stretches) and np.isfinite(stretches).all():

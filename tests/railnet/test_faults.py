@@ -31,7 +31,7 @@ def catalog(tmp_path, **failures):
 
 
 def simulate(causes, *, interval_s, checkpoint_s, restart_s, spare_hosts, failures, seed):
-    """Goodput and stops a day, one failure at a time, with every host and slow part tracked until repaired."""
+    """Goodput and stops a day, one failure at a time, with every broken part tracked until repaired."""
     draw = random.Random(seed)
     rate = sum(cause.per_s for cause in causes)
     now = saved = unsaved = 0.0

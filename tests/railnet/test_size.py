@@ -121,7 +121,7 @@ def test_an_offer_never_overstates_cost_power_or_stretch(options):
             machine = shape.at(step)
             assert all(bound.least(step) <= np.array([machine.bill.cost_usd, machine.bill.power_w]) * 1.0001)
             for demand, least in zip(demands, bound.stretches(demands, step), strict=True):
-                assert all(least <= demand.stretches(machine) * (1 + 1e-6)), machine.label
+                assert all(least <= demand.routed(machine)[0] * (1 + 1e-6)), machine.label
 
 
 def test_tangents_lie_under_the_estimator():
@@ -195,7 +195,7 @@ def test_caps_limit_a_cluster_of_given_size():
 
 @pytest.mark.parametrize(("tiers", "rail_only", "clos"), [(1, 512, 64), (2, 16384, 2048)])
 def test_most_gpus_for_a_tier_count(tiers, rail_only, clos):
-    found = railnet.size(max_tiers=tiers, radix=64)
+    found = railnet.size(max_tiers=tiers)
     assert (found.fabric, found.gpus, found.alternatives[0]["gpus"]) == ("rail-only", rail_only, clos)
 
 
@@ -217,6 +217,13 @@ def test_a_job_grows_until_the_budget_is_spent():
     found = railnet.size(budget_usd=1e6, **options)
     assert found.cost_usd <= 1e6 < railnet.size(gpus=found.gpus + 64, **options).cost_usd
     assert found.slowdown <= 0.01
+
+
+def test_a_job_with_no_degrees_is_given_some_and_then_grows():
+    found = railnet.size(model="llama3-8b", budget_usd=1e5, prices="paper")
+    assert found.cost_usd <= 1e5 < railnet.fabric(gpus=found.gpus + 8, prices="paper").cost_usd
+    layout = found.jobs[0]["layout"]
+    assert layout["tp"] * layout["cp"] * layout["pp"] * layout["dp"] == found.gpus
 
 
 def test_regret_counts_the_cables_that_move():
@@ -251,7 +258,7 @@ def test_tapered_rails_share_a_spine_chassis():
         ({**DENSE, "switch": "qm8790"}, "faster switch"),
         ({**DENSE, "fail": "switch:leaf0"}, "yet to choose"),
         ({**DENSE, "fabric": ["rail-only:rails=4", "clos"]}, "one cluster"),
-        ({"model": "gpt3-175b", "budget_usd": 1e7}, "degrees"),
+        ({"model": "gpt3-175b", "dp": 8, "budget_usd": 1e7}, "data parallelism"),
     ],
 )
 def test_bad_input(options, message):
