@@ -143,20 +143,20 @@ def _layers(blocks: list[Block], gpus: int) -> list[tuple[Ints, Floats]]:
     for block in blocks:
         gpu, row = block.members()
         name = block.groups.min(axis=1)[row]
-        for group, size in layers:
-            taken = group[gpu] >= 0
-            same = (group[gpu] == name) & (
-                np.bincount(group + 1, minlength=gpus + 1)[name + 1] == block.groups.shape[1]
-            )
-            rows = block.groups.shape
-            if (same.reshape(rows).all(axis=1) | ~taken.reshape(rows).any(axis=1)).all():
-                break
-        else:
-            group, size = np.full(gpus, -1), np.zeros(gpus)
-            layers.append((group, size))
+        if not (fitting := [layer for layer in layers if _fits(block, name, layer[0])]):
+            fitting = [(np.full(gpus, -1), np.zeros(gpus))]
+            layers += fitting
+        group, size = fitting[0]
         group[gpu] = name
         size[gpu] += block.bytes[row]
     return layers
+
+
+def _fits(block: Block, name: Ints, group: Ints) -> bool:
+    """Whether each of a block's groups is either in a layer already, or clear of all that are."""
+    shape, found = block.groups.shape, group[block.groups.ravel()]
+    same = (found == name) & (np.bincount(group + 1)[found + 1] == shape[1])
+    return bool((same.reshape(shape).all(axis=1) | (found < 0).reshape(shape).all(axis=1)).all())
 
 
 def _overlaps(

@@ -45,7 +45,7 @@ class CatalogResult(Result):
             for name in model_names()
         ]
         return {
-            **{section: [entry.model_dump() for entry in each.values()] for section, each in entries.items()},  # type: ignore[attr-defined]
+            **{section: [entry.model_dump() for entry in each.values()] for section, each in entries.items()},
             "models": models,
             "fabrics": list(KINDS),
             "workloads": list(WORKLOADS),

@@ -96,10 +96,17 @@ class Comparison(Result):
             entry: f"{describe_cluster(entry.machine)}\n{entry.describe_jobs()}" for entry in self.entries
         }
         if len(set(heads.values())) > 1:
-            heads = {entry: f"On {entry.machine.label}: {head}" for entry, head in heads.items()}
+            heads: dict[str, list[str]] = {}
+        for entry in self.entries:
+            heads.setdefault(f"{describe_cluster(entry.machine)}\n{entry.describe_jobs()}", []).append(
+                entry.machine.label
+            )
         flips = [flip_sentence(entry.design, entry.baseline, entry.flips) for entry in self.entries[1:]]
         return sections(
-            *dict.fromkeys(heads.values()),
+            *(
+                f"On {', '.join(labels)}:\n{head}" if len(heads) > 1 else head
+                for head, labels in heads.items()
+            ),
             table(("", *(entry.machine.label for entry in self.entries)), self.rows()),
             *(paragraph(f"Verdict: {text} {flip}") for text, flip in zip(self.verdicts, flips, strict=True)),
             *(entry.describe_nccl() for entry in self.entries),

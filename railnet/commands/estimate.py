@@ -6,6 +6,7 @@ from typing import Any
 
 from railnet.commands.fabric import FabricResult, describe_cluster
 from railnet.design.design import Design, design
+from railnet.design.jobs import in_effect
 from railnet.design.loads import Loads, loads, routed_phases
 from railnet.design.machine import one_machine
 from railnet.design.readiness import Nccl, readiness
@@ -83,7 +84,7 @@ class EstimateResult(FabricResult):
     def describe_jobs(self) -> str:
         lines = []
         for job in self.design.jobs:
-            given = dict(job.estimate.inputs)
+            given = in_effect(job.estimate.inputs)
             name = f"{job.name}: " if len(self.design.jobs) > 1 else ""
             layout = {key: given.pop(key) for key in _DEGREES if key in given}
             lines.append(paragraph(name + spelled_all(given), "Job:    "))

@@ -16,6 +16,13 @@ from traffic.units import format_usd, format_watts
 if TYPE_CHECKING:
     import networkx as nx
 
+_DIRECT_ROWS = {
+    "diameter": "Diameter",
+    "mean_hops": "Mean hops",
+    "bisection_links": "Bisection, links",
+    "ocs_ports": "Circuit switch ports",
+}
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class FabricResult(Result):
@@ -51,10 +58,11 @@ class FabricResult(Result):
             **({"  by tier": " / ".join(f"{count:,}" for count in by_tier)} if len(by_tier) > 1 else {}),
             "Links": f"{facts['links']:,}",
         }
-        for key in ("shape", "diameter", "mean_hops", "bisection_links", "ocs_ports"):
-            if (value := facts.get(key)) is not None:
-                label = key.replace("_", " ").capitalize().replace("Ocs", "OCS")
-                rows[label] = f"{value:.4f}" if isinstance(value, float) else str(value)
+        if "shape" in facts:
+            rows["Shape"] = "x".join(map(str, facts["shape"]))
+        rows |= {
+            label: f"{facts[key]:,.6g}" for key, label in _DIRECT_ROWS.items() if facts.get(key) is not None
+        }
         return rows | {
             "Network cost": format_usd(machine.bill.cost_usd),
             "Network power": format_watts(machine.bill.power_w),

@@ -48,11 +48,11 @@ class SweepResult(Result):
         warned = [row for row in self.rows if row.get("warnings")]
         return (
             *(
-                f"{len(failed)} points failed. The first, point {row['point']}: {row['error']}"
+                f"{len(failed)} of the points failed. The first, point {row['point']}: {row['error']}"
                 for row in failed[:1]
             ),
             *(
-                f"{len(warned)} points have warnings. The first, point {row['point']}: {row['warnings'][0]}"
+                f"there are warnings on {len(warned)} of the points. The first, point {row['point']}: {row['warnings'][0]}"
                 for row in warned[:1]
             ),
         )
@@ -62,7 +62,7 @@ class SweepResult(Result):
         shown = self.rows if few else [self.rows[at] for at in self.front[:_ROWS_SHOWN]]
         lines = [(row["point"], *(_cell(row[name]) for name in self.axes), *_summary(row)) for row in shown]
         return sections(
-            f"{len(self.rows):,} points ({self.resumed_count:,} from an earlier run); {len(self.front):,} are on the "
+            f"{len(self.rows):,} points ({self.resumed_count:,} from an earlier run), with {len(self.front):,} on the "
             f"Pareto front of cost, power and iteration time{':' if few else f'. Its {len(shown)} cheapest:'}",
             table(("Point", *self.axes, "Tiers", "Cost", "Power", "Iteration", ""), lines, left=0),
         )

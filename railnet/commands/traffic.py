@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from railnet.commands.fabric import describe_cluster
+from railnet.design.jobs import in_effect
 from railnet.design.sources import Source, source
 from railnet.options.study import Study
 from railnet.options.values import spelled_all
@@ -36,7 +37,7 @@ class SourceResult(Result):
 
     def describe(self) -> str:
         machine, design = self.source.machine, self.source.design
-        job = design.inputs if design else {}
+        job = in_effect(design.inputs) if design else {}
         listed = spelled_all(job)
         return f"{describe_cluster(machine)}, on {machine.label}" + (
             f"\n{paragraph(listed, 'Job: ')}" if job else ""

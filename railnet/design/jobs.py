@@ -1,6 +1,6 @@
 """From a study's job options to workloads, with a search for the layout where no degree is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import MISSING, fields, replace
 from typing import Any
 
@@ -82,6 +82,16 @@ def fixed_workload(study: Study, machine: Machine) -> Workload:
         settings["model"] = _model(study)
     workload: Workload = build(**settings)
     return workload
+
+
+def in_effect(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A job's options without those that make no difference to it."""
+    idle = {
+        "etp": "dispatch_dtype" not in options,
+        "cp_mode": options.get("cp") == 1,
+        "shard_size": options.get("shard_size") == options.get("dp"),
+    }
+    return {name: value for name, value in options.items() if not idle.get(name)}
 
 
 def ignored_options(study: Study) -> tuple[str, ...]:

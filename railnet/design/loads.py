@@ -25,7 +25,7 @@ class Loads:
 
 def routed_phases(design: Design) -> dict[str, Routed]:
     """Each different pattern of traffic once, at its largest size, under its first phase's name."""
-    found = {}
+    found: dict[str, Routed] = {}
     for job, communicator in design.communicators.items():
         patterns = set()
         for phase in sorted(design.phases[job], key=lambda phase: -phase.collective.bytes):

@@ -176,12 +176,10 @@ def _merged(study: Study, choice: Choice, catalog: Catalog, kinds: list[str]) ->
     # A bare option that is meant for another fabric of the study is not this one's to warn about.
     used = {name for name in _SPEC_OPTIONS if any(_applies(FabricSpec(kind=kind), name) for kind in kinds)}
     others = used & set(FabricSpec(kind=preset.kind).inapplicable())
-    return Study(
-        **{name: parse(name, value) for name, value in preset.options.items()}
-        | {name: value for name, value in study.given().items() if name not in others}
-        | {name: value for name, value in choice.settings if name != "name"}
-        | {"fabric": (choice,)}
-    )
+    options = {name: parse(name, value) for name, value in preset.options.items()}
+    options |= {name: value for name, value in study.given().items() if name not in others}
+    options |= {name: value for name, value in choice.settings if name != "name"}
+    return replace(Study(**options), fabric=(choice,))
 
 
 def _build(choice: Choice, study: Study, catalog: Catalog) -> Machine:

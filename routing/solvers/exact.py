@@ -90,7 +90,7 @@ def solve_restricted(
     lp.row_lower_ = np.append(np.full(rows, -np.inf), np.ones(commodities))
     lp.row_upper_ = np.append(-problem.base_bytes[touched] * per_byte, np.ones(commodities))
     lp.a_matrix_.start_, lp.a_matrix_.index_, lp.a_matrix_.value_ = matrix.indptr, matrix.indices, matrix.data
-    solver = highspy.Highs()
+    solver = highspy.Highs()  # type: ignore[no-untyped-call]
     solver.setOptionValue("output_flag", False)
     solver.setOptionValue("threads", 1)
     solver.setOptionValue("time_limit", left_s)

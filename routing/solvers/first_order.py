@@ -148,7 +148,7 @@ def _descend(
     scale = np.sqrt(size * size.mean())[owner]
 
     def work_s(flow: Floats) -> Floats:
-        return (spread @ flow) * per_byte
+        return np.asarray(spread @ flow) * per_byte
 
     def overrun(moved_s: Floats) -> tuple[Floats, float]:
         over_s = np.maximum(moved_s + slack_s, 0)
@@ -160,7 +160,7 @@ def _descend(
     step, momentum = 2 / target_s, 0
     for _ in range(steps):
         over_s, ahead_value = overrun(ahead_s)
-        gradient = usage @ over_s
+        gradient = np.asarray(usage @ over_s)
         pull = scale * gradient
         while True:
             there = _project(ahead - step * pull, owner, size, choices)

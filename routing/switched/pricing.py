@@ -129,9 +129,9 @@ def _crossings(
 
     door = (np.arange(len(zone))[:, None] * zones + zone).ravel()
     costs, cells = np.full((2, len(zone) * zones), np.inf), np.zeros((2, len(zone) * zones), dtype=np.int64)
-    for side, cost in enumerate((arrive.ravel(), leave.ravel())):
-        np.minimum.at(costs[side], door, cost)
-        best = np.flatnonzero(cost == costs[side, door])
+    for side, by_cell in enumerate((arrive.ravel(), leave.ravel())):
+        np.minimum.at(costs[side], door, by_cell)
+        best = np.flatnonzero(by_cell == costs[side, door])
         cells[side, door[best]] = best
     # Where classes are many, a few of them offer the cheapest way from every zone to every other.
     useful = np.arange(len(zone))
