@@ -21,7 +21,7 @@ class Point(NamedTuple):
 
 
 def growth(machine: Machine) -> list[Point]:
-    """Doublings of a domain, and the sizes on either side of each added tier. Direct fabrics have one point."""
+    """Doublings of a domain, and the sizes around each added tier. A direct fabric has only its own size."""
     own = Point(machine.gpus, machine.fabric.tiers, machine.bill.cost_usd)
     if not isinstance(machine.fabric, SwitchedFabric):
         return [own]

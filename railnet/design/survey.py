@@ -17,7 +17,7 @@ from traffic.arrays import Bools, Floats, Ints
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Survey:
-    """Arrays by the wiring's numbers. A load is the share of a phase's time for which the busier way works."""
+    """Arrays by the wiring's numbers. A load is the share of a phase for which the busier way works."""
 
     wiring: Wiring
     device_ports: Ints  # in use
@@ -82,12 +82,12 @@ def _cable_busy_s(machine: Machine, routed: Routed) -> Floats:
         return np.concatenate([np.tile(nics, fabric.spec.planes), *bundles])
     links = _busy_s(sent["link"], network.link_bytes_per_s)
     if not isinstance(fabric, OpticalFabric):
-        return np.maximum(*links.reshape(2, -1))  # type: ignore[no-any-return]
+        return np.asarray(links.reshape(2, -1).max(axis=0))
     # A port's cable carries the circuit that it sends on, and the one that it receives.
     out, back = np.zeros(fabric.peer.shape), np.zeros(fabric.peer.shape)
     out[fabric.peer != np.arange(machine.gpus)] = links
     np.put_along_axis(back, fabric.peer, out, axis=1)
-    return np.maximum(out, back).ravel()
+    return np.asarray(np.maximum(out, back).ravel())
 
 
 def _device_usd(machine: Machine, ports: Ints) -> Floats:
@@ -98,7 +98,7 @@ def _device_usd(machine: Machine, ports: Ints) -> Floats:
     usd = np.array([unit_usd.get(name, 0.0) for name in wiring.tier_names])[wiring.device_tier]
     if isinstance(machine.fabric, OpticalFabric):  # priced by the port
         return np.where(wiring.device_tier > 0, usd * ports, usd)
-    return usd / np.bincount(wiring.device_chassis)[wiring.device_chassis]
+    return np.asarray(usd / np.bincount(wiring.device_chassis)[wiring.device_chassis])
 
 
 def _cable_usd(machine: Machine) -> Floats:

@@ -15,17 +15,18 @@ def stacked(
     units: Units,
     spell: Callable[[float], str],
     limit: tuple[str, float] | None = None,
-    label_width: int = 22,
 ) -> Spec:
-    """One bar a row, split into its parts, with its total at the end. `limit` is a named line to stay under."""
+    """One bar a row, split into parts, with its total at the end. `limit` is a named line to stay under."""
     totals = [sum(parts.values()) for _, parts in rows]
     largest = max(*totals, limit[1] if limit else 0)
     unit, scale = theme.unit_for(largest, units)
-    names = list(dict.fromkeys(name for _, parts in rows for name, size in parts.items() if size))
+    names = list(dict.fromkeys(name for _, parts in rows for name in parts))
     places = list(range(len(rows)))
     data: list[Spec] = []
     for name, fill in zip(names, theme.colours(names), strict=True):
         sizes = [parts.get(name, 0.0) for _, parts in rows]
+        if not any(sizes):
+            continue
         shares = [size / (total or 1) for size, total in zip(sizes, totals, strict=True)]
         data.append(
             {
@@ -48,10 +49,12 @@ def stacked(
                 ],
             }
         )
-    data.append(_ends([total / scale for total in totals], list(map(spell, totals))))
+    # A total that would be written over the limit goes beyond it.
+    ends = [limit[1] if limit and 0.75 * limit[1] < total < limit[1] else total for total in totals]
+    data.append(_ends([end / scale for end in ends], list(map(spell, totals))))
     if limit:
-        data.append(limit_line(limit[0], limit[1] / scale, len(rows)))
-    return _figure(data, [name for name, _ in rows], f"{quantity} ({unit})", largest / scale, label_width)
+        data.append(_limit_line(limit[0], limit[1] / scale, len(rows)))
+    return _figure(data, [name for name, _ in rows], f"{quantity} ({unit})", largest / scale)
 
 
 def plain(
@@ -72,10 +75,10 @@ def plain(
         "hoverinfo": "text",
         "hovertext": list(map(theme.hover, names, spelled)),
     }
-    return _figure([bars, _ends(lengths, spelled)], names, f"{quantity} ({unit})", max(lengths), 26)
+    return _figure([bars, _ends(lengths, spelled)], names, f"{quantity} ({unit})", max(lengths))
 
 
-def limit_line(name: str, x: float, rows: int) -> Spec:
+def _limit_line(name: str, x: float, rows: int) -> Spec:
     return {
         "type": "scatter",
         "mode": "lines",
@@ -93,22 +96,29 @@ def _ends(lengths: list[float], spelled: list[str]) -> Spec:
         "mode": "text",
         "x": lengths,
         "y": list(range(len(lengths))),
-        "text": [f" <b>{theme.text(each)}</b>" for each in spelled],
+        "text": [f"  <b>{theme.text(each)}</b>" for each in spelled],
         "textposition": "middle right",
+        "meta": spelled,
         "cliponaxis": False,
         "showlegend": False,
         "hoverinfo": "skip",
     }
 
 
-def _figure(data: list[Spec], names: list[str], title: str, longest: float, label_width: int) -> Spec:
-    rows = theme.rows_axis(names, label_width)
+def _figure(data: list[Spec], names: list[str], title: str, longest: float) -> Spec:
+    rows = theme.rows_axis(names, 26)
     tall = len(names) < 5 or any(tick.count("<br>") > 1 for tick in rows["ticktext"])
+    legend_rows = -(-sum("name" in trace for trace in data) // 3)
     return theme.figure(
         data,
-        110 + (50 if tall else 36) * len(names),
+        90 + 20 * legend_rows + (50 if tall else 36) * len(names),
         barmode="stack",
         uniformtext={"minsize": 11, "mode": "hide"},
-        xaxis=theme.axis(title, range=[0, 1.25 * longest or 1]),
+        xaxis=theme.axis(title, range=[0, 1.01 * longest or 1]),
+        margin={
+            "r": 7
+            * max(len(plain) for trace in data if trace.get("mode") == "text" for plain in trace["meta"])
+            + 16
+        },
         yaxis=rows,
     )

@@ -1,8 +1,8 @@
 """What a report holds. Every string here is plain text: the page escapes it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from railnet.result import Result
 from railnet.views.theme import TEMPLATE, Spec, text
@@ -62,6 +62,7 @@ class Report:
     verdicts: Sequence[tuple[str, str]] = ()  # a sentence, and what qualifies it
     tiles: Sequence[Tile] = ()
     caveats: Sequence[Caveat] = ()
+    swept: Mapping[str, list[Any]] = field(default_factory=dict)  # options that only a study file can give
     sections: dict[str, list[Card]]
 
     @property

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 from railnet.design.growth import growth
 from railnet.design.machine import Machine
@@ -41,7 +42,7 @@ def cost_cards(machines: Sequence[Machine]) -> list[Card]:
         Card(
             name="cost_by_size",
             title="Network cost against cluster size",
-            note="A numbered step is the first size that needs that many switch tiers. A star is this cluster.",
+            note="A number marks the first size that needs that many switch tiers.",
             figures=[cost_by_size(machines)],
         ),
     ]
@@ -76,14 +77,20 @@ def bill_cards(machines: Sequence[Machine]) -> list[Card]:
 def cost_by_size(machines: Sequence[Machine]) -> Spec:
     data: list[Spec] = []
     sizes: list[int] = []
+    top_usd = 1.0  # a near-empty chassis would otherwise flatten the steps
     for at, machine in enumerate(machines):
         points, tint = growth(machine), theme.colour(at)
         sizes += [point.gpus for point in points]
-        steps = [now for before, now in zip(points, points[1:], strict=False) if now.tiers > before.tiers]
+        steps = [now for before, now in pairwise(points) if now.tiers > before.tiers]
         here = [point for point in points if point.gpus == machine.gpus]
-        dash = ("solid", "dash", "dot")[at % 3]
+        top_usd = max(top_usd, *(point.cost_usd / point.gpus for point in (*steps, *here, points[-1])))
+        dash = theme.DASHES[at % len(theme.DASHES)]
         styles: list[Spec] = [
-            {"mode": "lines", "line": {"color": tint, "width": 2.5, "dash": dash}, "showlegend": True},
+            {
+                "mode": "lines",
+                "line": {"color": tint, "width": 2.5, "dash": dash},
+                "showlegend": len(points) > 1,
+            },
             {
                 "mode": "markers+text",
                 "marker": {"color": tint, "size": 17},
@@ -92,7 +99,8 @@ def cost_by_size(machines: Sequence[Machine]) -> Spec:
             },
             {
                 "mode": "markers",
-                "marker": {"color": tint, "size": 15, "symbol": "star", "line": {"width": 1}},
+                "marker": {"color": tint, "size": 9, "symbol": "diamond"},
+                "showlegend": len(points) == 1,
             },
         ]
         data += [
@@ -116,11 +124,19 @@ def cost_by_size(machines: Sequence[Machine]) -> Spec:
             }
             for shown, style in zip((points, steps, here), styles, strict=True)
         ]
+    data.sort(key=lambda trace: "text" in trace)  # no line crosses a number
+    mark = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "name": "this cluster"}
+    dotted = {"color": theme.SLATE, "width": 1.5, "dash": "dot"}
+    own = [
+        mark | {"x0": gpus, "x1": gpus, "line": dotted, "showlegend": not at}
+        for at, gpus in enumerate({machine.gpus for machine in machines})
+    ]
     ticks = [2**power for power in range(1, 21, 2)]
     span = [math.log10(min(sizes) / 1.3), math.log10(max(sizes) * 1.3)]
     return theme.figure(
         data,
-        320,
+        300,
+        shapes=own,
         xaxis=theme.axis("Cluster size (GPUs)", type="log", tickvals=ticks, tickformat=",d", range=span),
-        yaxis=theme.axis("Network cost (USD a GPU)", rangemode="tozero", tickformat=",d"),
+        yaxis=theme.axis("Network cost (USD a GPU)", range=[0, 1.2 * top_usd], tickformat=",d"),
     )

@@ -18,7 +18,10 @@ from railnet.views.theme import TEMPLATE
 
 FORMAT_VERSION = 1
 # WebGL needs eval. Nothing may be fetched.
-_POLICY = "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src data: blob:"
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; "
+    "style-src 'unsafe-inline'; img-src data: blob:"
+)
 
 
 def render(report: Report) -> str:
@@ -95,14 +98,19 @@ def _summary(report: Report) -> str:
         for lead, more in report.verdicts
     )
     tiles = "".join(
-        f"<div><span>{_safe(tile.label)}</span><b>{_safe(tile.value)}</b><small>{_safe(tile.detail)}</small></div>"
+        f"<div><span>{_safe(tile.label)}</span><b>{_safe(tile.value)}</b>"
+        f"<small>{_safe(tile.detail)}</small></div>"
         for tile in report.tiles
     )
     caveats = "".join(
-        f'<div class="{"serious" * caveat.serious}"><dt>{_safe(caveat.title)}</dt><dd>{_safe(caveat.text)}</dd></div>'
+        f'<div class="{"serious" * caveat.serious}"><dt>{_safe(caveat.title)}</dt>'
+        f"<dd>{_safe(caveat.text)}</dd></div>"
         for caveat in report.caveats
     )
-    return f'<section id="summary">{verdicts}<div class="tiles">{tiles}</div><dl class="caveats">{caveats}</dl></section>'
+    return (
+        f'<section id="summary">{verdicts}<div class="tiles">{tiles}</div>'
+        f'<dl class="caveats">{caveats}</dl></section>'
+    )
 
 
 def _table(table: Table) -> str:
@@ -113,7 +121,8 @@ def _table(table: Table) -> str:
         )
 
     rows = "".join(f"<tr>{row(cells, 'td')}</tr>" for cells in table.rows)
-    return f'<div class="table"><table><thead><tr>{row(table.header, "th")}</tr></thead><tbody>{rows}</tbody></table></div>'
+    head = f"<thead><tr>{row(table.header, 'th')}</tr></thead>"
+    return f'<div class="table"><table>{head}<tbody>{rows}</tbody></table></div>'
 
 
 def _card(card: Card) -> str:
@@ -124,7 +133,8 @@ def _card(card: Card) -> str:
     )
     return (
         f'<article id="{card.name}" class="{"wide" * card.wide}"><h3>{_safe(card.title)}</h3>'
-        f'<p class="note">{_safe(card.note)}</p><div class="controls"></div><div class="panels">{panels}</div>'
+        f'<p class="note">{_safe(card.note)}</p><div class="controls"></div>'
+        f'<div class="panels">{panels}</div>'
         f"{_table(card.table) if card.table else ''}</article>\n"
     )
 
@@ -139,8 +149,22 @@ def _inputs(report: Report) -> str:
         f"<div><dt>{_safe(name)}</dt><dd>{_safe(shown(value))}</dd></div>"
         for name, value in report.result.inputs.items()
     )
+    command, study = report.result.command_line, ""
+    jobs = report.result.inputs.get("jobs") if report.result.study.jobs else None
+    if in_file := {**report.swept, **({"jobs": jobs} if jobs else {})}:
+        command += "" if jobs else " --study sweep.toml"
+        lines = "\n".join(f"{name} = {_toml(value)}" for name, value in in_file.items())
+        study = f'<p class="note">where the study file holds:</p><pre id="study">{_safe(lines)}</pre>'
     return (
         f'<article class="wide"><h3>Options, with defaults filled in</h3><dl class="inputs">{listed}</dl>'
         f"<h3>The command that reproduces this, with railnet {version('railnet')}</h3>"
-        f'<pre id="command">{_safe(report.result.command_line)}</pre></article>'
+        f'<pre id="command">{_safe(command)}</pre>{study}</article>'
     )
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name} = {_toml(each)}" for name, each in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    return json.dumps(value, ensure_ascii=False)

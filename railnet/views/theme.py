@@ -1,24 +1,26 @@
 """The one theme, and the pieces that every figure is made of.
 
-Figures are built as plain dictionaries, because Plotly's validating classes would take most of a report's time.
+Figures are plain dictionaries, because Plotly's validating classes would take most of a report's time.
 """
 
 import html
 import textwrap
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from railnet.text import printable
 
 Spec = dict[str, Any]  # a figure, trace or layout, as Plotly's JSON has it
 
-# Okabe and Ito's colour-blind-safe set, with Tol's indigo in place of black.
-PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#F0E442")
-BLUE, ORANGE, GREEN, PINK, SKY, VERMILION, INDIGO, YELLOW = PALETTE
+# Okabe and Ito's colour-blind-safe set, with Tol's indigo and wine in place of black and yellow.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#882255")
+BLUE, ORANGE, GREEN, PINK, SKY, VERMILION, INDIGO, WINE = PALETTE
 INK, SLATE, GREY, FAINT = "#1B2733", "#52606D", "#AEB8C2", "#E6EAEE"
 FAILED = "#B00020"  # always with a cross or a dash, so that colour is not the only sign
 # Viridis, darkest for the most. Its palest yellow is left out: it vanishes on white.
 SCALE = ("#B5DE2B", "#35B779", "#26828E", "#3E4989", "#440154")
+DASHES = ("solid", "dash", "dot")
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "star", "triangle-down", "x")
 
 _OF_CAUSE = {
@@ -47,28 +49,30 @@ _AXIS = {
     "gridcolor": FAINT,
     "linecolor": GREY,
     "zeroline": False,
+    "ticklabelstandoff": 3,
     "automargin": True,
     "title": {"standoff": 8, "font": {"size": 12, "color": SLATE}},
 }
 TEMPLATE = {
     "layout": {
-        "font": {"family": "system-ui, Helvetica, Arial, sans-serif", "size": 12, "color": INK},
+        "font": {"family": "Helvetica Neue, Arial, sans-serif", "size": 12, "color": INK},
         "colorway": PALETTE,
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
         "margin": {"l": 10, "r": 20, "t": 10, "b": 10},
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "white", "bordercolor": SLATE, "font": {"color": INK}, "align": "left"},
-        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
+        "legend": {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom", "traceorder": "normal"},
         "xaxis": _AXIS,
         "yaxis": _AXIS,
     }
 }
 
 
-def text(value: object) -> str:
+@lru_cache(maxsize=4096)  # the lines of a fabric's hovers are mostly the same
+def text(value: str) -> str:
     """Anything as literal Plotly text, which would otherwise obey tags, %{templates} and $TeX$."""
-    escaped = html.escape(printable(str(value)), quote=False)
+    escaped = html.escape(printable(value), quote=False)
     return escaped.replace("$", "&#36;").replace("%{", "&#37;{")
 
 
@@ -78,8 +82,8 @@ def label(value: object, width: int = 22) -> str:
     return "<br>".join(text(part.replace(", ", ",")) for part in parts)
 
 
-def hover(title: object, *lines: object) -> str:
-    return "<br>".join([f"<b>{text(title)}</b>", *(text(line) for line in lines if line)])
+def hover(title: str, *lines: str) -> str:
+    return "<br>".join([f"<b>{text(title)}</b>", *map(text, filter(None, lines))])
 
 
 def long_name(key: str) -> str:
@@ -103,7 +107,7 @@ def colours(names: Sequence[str]) -> list[str]:
 
 
 def ink_on(fill: str) -> str:
-    return INK if fill in (ORANGE, SKY, YELLOW, PINK, GREY, FAINT) else "white"
+    return INK if fill in (ORANGE, SKY, PINK, GREY, FAINT) else "white"
 
 
 def axis(title: str, **more: Any) -> Spec:
@@ -130,6 +134,7 @@ def unit_for(largest: float, units: Sequence[tuple[str, float]]) -> tuple[str, f
 SECONDS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6))
 BYTES = (("PB", 1e15), ("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1.0))
 DOLLARS = (("million USD", 1e6), ("thousand USD", 1e3), ("USD", 1.0))
+PERCENT = (("%", 0.01),)
 WATTS = (("MW", 1e6), ("kW", 1e3))
 
 

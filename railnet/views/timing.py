@@ -11,7 +11,7 @@ from railnet.views.theme import Spec
 from traffic.units import format_bytes, format_seconds
 from trainsim.estimate import Estimate, Span
 
-_MAX_SPANS = 12_000  # of one timeline: a browser draws each as a shape of its own
+_MAX_SPANS = 20_000  # of one timeline, so that the page stays small and quick
 _MAX_TIMELINES = 4
 _SPAN_STYLES = {
     "forward": ("forward", theme.SKY),
@@ -23,7 +23,7 @@ _SPAN_STYLES = {
 }
 
 
-def time_cards(designs: Sequence[tuple[str, Design]], label_width: int = 22) -> list[Card]:
+def time_cards(designs: Sequence[tuple[str, Design]]) -> list[Card]:
     runs = [
         (f"{name}: {job.name}" if len(design.jobs) > 1 else name, job.estimate)
         for name, design in designs
@@ -38,13 +38,13 @@ def time_cards(designs: Sequence[tuple[str, Design]], label_width: int = 22) -> 
             name="time",
             title="Iteration time",
             note="Communication counts only where no compute hides it.",
-            figures=[bars.stacked(times, "Time", theme.SECONDS, format_seconds, None, label_width)],
+            figures=[bars.stacked(times, "Time", theme.SECONDS, format_seconds)],
         ),
         Card(
             name="memory",
             title="Memory",
             note="Of the GPU that holds the most.",
-            figures=[bars.stacked(held, "Memory", theme.BYTES, format_bytes, limit, label_width)],
+            figures=[bars.stacked(held, "Memory", theme.BYTES, format_bytes, limit)],
         ),
     ]
     if timed := [(name, estimate) for name, estimate in runs if estimate.timeline][:_MAX_TIMELINES]:
@@ -56,16 +56,17 @@ def _timeline_card(runs: Sequence[tuple[str, Estimate]]) -> Card:
     unit, scale = theme.unit_for(max(estimate.iteration_s for _, estimate in runs), theme.SECONDS)
     data: list[Spec] = []
     owners: list[int] = []
-    stages, cuts = 1, set()
+    cuts: set[str] = set()
+    stages = 1
     for at, (_, estimate) in enumerate(runs):
         spans, cut = _drawable(estimate.timeline() if estimate.timeline else ())
         stages, cuts = max(stages, 1 + max((span.stage for span in spans), default=0)), cuts | {cut}
         for kind in dict.fromkeys([*_SPAN_STYLES, *(span.kind for span in spans)]):
             if own := [span for span in spans if span.kind == kind]:
-                data.append(_span_bars(own, unit, scale) | {"visible": at == 0})
-                owners.append(at)
+                data += [trace | {"visible": at == 0} for trace in _span_traces(own, unit, scale)]
+                owners += [at, at]
     choices = [(name, {"visible": [owner == at for owner in owners]}) for at, (name, _) in enumerate(runs)]
-    rows = {"range": [stages - 0.5, -0.5], "dtick": -(-stages // 16), "showgrid": False, "fixedrange": True}
+    rows = {"autorange": "reversed", "dtick": -(-stages // 16), "showgrid": False, "fixedrange": True}
     return Card(
         name="timeline",
         title="Pipeline timeline",
@@ -76,7 +77,7 @@ def _timeline_card(runs: Sequence[tuple[str, Estimate]]) -> Card:
             theme.figure(
                 data,
                 130 + min(max(22 * stages, 70), 420),
-                barmode="overlay",
+                margin={"l": 56, "t": 36, "b": 48},
                 updatemenus=theme.menu("Show", choices),
                 xaxis=theme.axis(f"Time ({unit})", rangemode="tozero"),
                 yaxis=theme.axis("Pipeline stage", **rows),
@@ -96,21 +97,28 @@ def _drawable(spans: Sequence[Span]) -> tuple[Sequence[Span], str]:
     )
 
 
-def _span_bars(spans: list[Span], unit: str, scale: float) -> Spec:
+def _span_traces(spans: list[Span], unit: str, scale: float) -> list[Spec]:
+    """One filled shape, and points to hover on. Bars would be slow, and round thin spans up to a pixel."""
     name, fill = _SPAN_STYLES.get(spans[0].kind, (spans[0].kind, theme.SLATE))
     start, end = np.array([(span.start_s, span.end_s) for span in spans]).T / scale
+    stage = np.array([span.stage for span in spans], dtype=np.float64)
     steps = np.array([(span.micro_batch or 0, span.chunk or 0) for span in spans])
     step = "" if spans[0].micro_batch is None else ", micro-batch %{customdata[0]}, chunk %{customdata[1]}"
-    return {
-        "type": "bar",
-        "orientation": "h",
-        "name": name,
-        "base": start,
-        "x": end - start,
-        "y": np.array([span.stage for span in spans]),
-        "width": 0.8,
-        "marker": {"color": fill, "line": {"width": 0}},
-        "customdata": np.column_stack([steps, end - start]),
-        "hovertemplate": f"<b>{name}</b><br>stage %{{y}}{step}<br>"
-        f"%{{customdata[2]:.3~r}} {unit}, from %{{base:.4~r}} {unit}<extra></extra>",
+    lasts = f"%{{customdata[2]:.3~r}} {unit}"
+    shape = {
+        "x": np.column_stack([start, end, end, start, start * np.nan]).ravel(),
+        "y": (stage[:, None] + [-0.4, -0.4, 0.4, 0.4, np.nan]).ravel(),
+        "fill": "toself",
+        "fillcolor": fill,
+        "mode": "none",
+        "hoverinfo": "skip",
     }
+    points = {
+        "x": (start + end) / 2,
+        "y": stage,
+        "mode": "none",
+        "showlegend": False,
+        "customdata": np.column_stack([steps, end - start]),
+        "hovertemplate": f"<b>{name}</b><br>stage %{{y}}{step}<br>{lasts}<extra></extra>",
+    }
+    return [{"type": "scatter", "name": name, "legendgroup": name, **own} for own in (shape, points)]

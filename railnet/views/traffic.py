@@ -11,7 +11,7 @@ from railnet.views.content import Card
 from railnet.views.page import packed
 from railnet.views.theme import Spec
 from traffic.arrays import Floats, Ints
-from traffic.cluster import Cluster
+from traffic.cluster import Cluster, divisors
 from traffic.matrix import TrafficMatrix
 from traffic.parts import Block, Pairs, Part, coalesce
 from traffic.statistics import Summary, aggregate
@@ -78,9 +78,9 @@ def _by_kind(matrix: TrafficMatrix) -> dict[str, TrafficMatrix]:
 
 def _pairs_card(kinds: dict[str, TrafficMatrix], cluster: Cluster, title: str) -> Card:
     gpus, size, gpu = cluster.gpus, cluster.hb_size, np.arange(cluster.gpus)
-    step = -(-gpus // _MAX_CELLS)
-    if step > size:  # whole domains, or cells would alternate between more and fewer of them
-        step = -(-step // size) * size
+    # Cells keep in step with the domains, or a regular diagonal would flicker.
+    steps = (*divisors(size), *(size * 2**power for power in range(1, 21)))
+    step = next(step for step in steps if step * _MAX_CELLS >= gpus)
     tables = {kind: aggregate(each, gpu // step, -(-gpus // step)) for kind, each in kinds.items()}
     whole = _heatmap(tables, "GPU", step, gpus, size)
     note = "Rows send and columns receive; white pairs are idle. Grey lines part the HB domains."
@@ -108,7 +108,7 @@ def _pairs_card(kinds: dict[str, TrafficMatrix], cluster: Cluster, title: str) -
 
 
 def _window_data(summed: list[Pairs], blocks: list[list[Block]], gpus: int, side: int, snap: int) -> Spec:
-    """The matrix itself, as differences, which deflate to little. If it is too irregular, its first senders."""
+    """The matrix as differences, which deflate to little. If it is too irregular, only its first senders."""
     senders = gpus
     while True:
         ends = [int(np.searchsorted(pairs.src, senders)) for pairs in summed]
@@ -185,12 +185,16 @@ def _heatmap(
             **{"x0": (step - 1) / 2, "y0": (step - 1) / 2, "dx": step, "dy": step, "zmin": low, "zmax": high},
             "colorscale": [[at / (len(theme.SCALE) - 1), tint] for at, tint in enumerate(theme.SCALE)],
             "colorbar": {
-                "title": {"text": "Bytes sent (log scale)", "side": "right"},
+                "title": {
+                    "text": "Bytes sent (log scale)",
+                    "side": "right",
+                    "font": {"size": 12, "color": theme.SLATE},
+                },
                 "tickvals": ticks,
                 "ticktext": [format_bytes(10.0**power) for power in ticks],
                 "thickness": 12,
                 "outlinewidth": 0,
-                "len": 0.9,
+                "len": 0.8,
             },
             "hoverongaps": False,
             "hovertemplate": f"from {what}{near} %{{y:,.0f}} to {what}{near} %{{x:,.0f}}<br>"
@@ -273,7 +277,11 @@ def _concentration(summary: Summary) -> Spec:
         ],
         380,
         xaxis=theme.axis(
-            "Busiest first (ordered pairs, log scale)", type="log", dtick=1, exponentformat="SI"
+            "Busiest first (ordered pairs, log scale)",
+            type="log",
+            dtick=1,
+            exponentformat="SI",
+            minexponent=2,
         ),
         yaxis=theme.axis("Bytes carried (%)", range=[0, 105]),
     )

@@ -87,12 +87,16 @@ class Card {
   }
 }
 
+async function start(card, script, data) {
+  await card.drawAll();
+  if (script) await scripts[script](card, data);
+}
+
 addEventListener("DOMContentLoaded", async () => {
   const { template, cards } = await unpack(document.getElementById("data").textContent);
   for (const [name, { figures, script, data }] of Object.entries(cards)) {
-    const card = new Card(document.getElementById(name), figures, template);
-    await card.drawAll();
-    if (script) await scripts[script](card, data);
+    // One figure that a browser cannot draw must not cost the reader the others.
+    await start(new Card(document.getElementById(name), figures, template), script, data).catch(reportError);
     await new Promise((resolve) => setTimeout(resolve)); // lets the page paint
   }
   document.body.dataset.ready = "true";

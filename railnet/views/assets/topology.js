@@ -66,7 +66,7 @@ function routeTraces(fabric, steps) {
   const { map } = fabric;
   const strokes = [];
   let side = 0; // 0 until the first network step, 1 after it
-  const pointOf = (gpu) => (map.xyz ? map.xyz[map.spot_of_gpu[gpu]] : [map.x[side][map.spot_of_gpu[gpu]], 0]);
+  const pointOf = (gpu) => (map.xyz ? map.xyz[map.spot_of_gpu[gpu]] : [map.x[side][map.spot_of_gpu[gpu]], map.gpu_y]);
   const stops = [{ gpu: steps[0].from, point: pointOf(steps[0].from) }];
   for (const step of steps) {
     const [start, leaving] = [pointOf(step.from), side];
@@ -139,7 +139,8 @@ scripts.topology = async (card, fabrics) => {
       words.textContent = Array.isArray(steps) ? describe(fabric, steps) : steps;
       const { data, layout } = keys.length ? fabric.scenes[keys.at(-1)].figure : whole;
       const route = Array.isArray(steps) ? routeTraces(fabric, steps) : [];
-      return card.draw(at, { data: [...data, ...route], layout: { ...layout, uirevision: `at ${keys}` } });
+      const faded = data.map((trace) => (route.length && trace.name === "links" ? { ...trace, opacity: 0.35 } : trace));
+      return card.draw(at, { data: [...faded, ...route], layout: { ...layout, uirevision: `at ${keys}` } });
     }
 
     plot.on("plotly_click", ({ points }) => {

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from railnet.text import percent
 from railnet.views import theme
 from railnet.views.theme import Spec
 
@@ -33,11 +32,7 @@ def span(lowest: object, highest: object) -> str:
 
 
 def load_lines(phases: Sequence[str], loads: Sequence[float], word: str = "Load") -> list[str]:
-    busy = [
-        f"{word}: {percent(load, 0)} in {name}"
-        for name, load in zip(phases, loads, strict=True)
-        if load > 1e-9
-    ]
+    busy = [f"{word}: {load:.0%} in {name}" for name, load in zip(phases, loads, strict=True) if load > 1e-9]
     return busy or ["Idle in every phase"] * bool(phases)
 
 
@@ -163,7 +158,7 @@ class Canvas:
                 "itemdoubleclick": False,
                 "font": {"size": 11},
                 "y": 1,
-                "itemwidth": 30,
+                "x": -0.12 * (len(self.axes) == 2),
             },
             showlegend=True,
             **layout,
@@ -203,7 +198,8 @@ class Canvas:
                 }
             )
         if self._crosses or any(key[0] for key in self._lines):
-            cross = {"symbol": "x", "size": 13 if flat else 4, "color": theme.FAILED}
+            # In 3D a cross is a glyph that many fonts lack.
+            cross = {"symbol": "x" if flat else "diamond", "size": 13 if flat else 9, "color": theme.FAILED}
             marks.append(
                 self.trace(
                     self._crosses or [None],
@@ -222,10 +218,10 @@ class Canvas:
             150 + 84 * rows,
             barmode="overlay",
             uniformtext={"minsize": 10, "mode": "hide"},
-            margin={"l": 78, "r": 4, "t": 46, "b": 44},
+            margin={"l": 78, "r": 4, "t": 30, "b": 46},
             xaxis={"range": [-0.005, 1.005], "tickangle": 0, "tickfont": {"size": 11}, **still, **xaxis},
             yaxis={
-                "range": [DOMAIN_ROW - 0.25, rows - 0.7],
+                "range": [DOMAIN_ROW - 0.25, rows - 0.78],
                 "tickvals": list(names),
                 "ticktext": list(names.values()),
                 "ticklabelstandoff": 4,

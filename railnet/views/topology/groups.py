@@ -24,10 +24,10 @@ from railnet.views.topology.canvas import (
 )
 from railnet.views.topology.ports import Ports, draw_ports
 from railnet.views.topology.tree import Tree, tree_of
-from traffic.arrays import Ints
+from traffic.arrays import Ints, renumber
 from traffic.units import format_usd, to_gbps
 
-MAX_DRAWN_CABLES = 25_000  # a larger fabric opens down to single leaves, and no further
+MAX_DRAWN_CABLES = 13_000  # a larger fabric opens down to single leaves, and no further
 _MAX_SCENES = 800
 _PORT_GPUS, _LEAF_GPUS, _PORT_CABLES = 64, 256, 1024  # of one scene with every port
 _HALF = BOX_HEIGHT / 2
@@ -38,7 +38,7 @@ Range = tuple[int, int]
 class _Group(NamedTuple):
     """The devices of one tier over a range of places, and the cables that leave them."""
 
-    count: int
+    devices: int
     name: str
     colour: str
     lines: list[str]
@@ -76,7 +76,8 @@ class Tiered:
             )
             words = f"no {theirs.tier_names[tier]} tier"
             if tier == theirs.tiers and theirs.switches > own.switches and theirs.links > own.links:
-                words += f": {theirs.switches - own.switches:,} switches and {theirs.links - own.links:,} links fewer"
+                switches, links = theirs.switches - own.switches, theirs.links - own.links
+                words += f": {switches:,} switches and {links:,} links fewer"
             canvas.add([(0.5, tier)], mode="text", text=[f"<b>{words}</b>"], name="removed")
         if self.grouped:
             return self._columns_scene(canvas, (0, self.tree.places))
@@ -100,13 +101,13 @@ class Tiered:
         that climb from each tier.
         """
         tree, tiers = self.tree, range(len(self.fabric.tier_names) - 1)
+        climbs: list[list[list[list[list[Point]]]]]  # by side, spot, tier and stroke
         if self.grouped:
             columns = tree.columns(0, tree.places)
             spot = np.searchsorted([end for _, end in columns], tree.place_of_gpu, "right")
             sides = [[(at + side) / len(columns) for at in range(len(columns))] for side in (0.13, 0.87)]
             climbs = [
-                [[[[(x, tier - _HALF * (tier > 0)), (x, tier + 1 - _HALF)]] for tier in tiers] for x in xs]
-                for xs in sides
+                [[[[(x, tier - _HALF), (x, tier + 1 - _HALF)]] for tier in tiers] for x in xs] for xs in sides
             ]
         else:
             spot = np.arange(self.fabric.cluster.gpus)
@@ -121,6 +122,7 @@ class Tiered:
             "x": sides,
             "climbs": climbs,
             "bridge_y": [tier + 1 - _HALF for tier in tiers] if self.grouped else None,
+            "gpu_y": -_HALF,
             "domain_y": DOMAIN_ROW + 0.7 * _HALF,
             "place_of_gpu": tree.place_of_gpu,
             "group_of_place": [bounds.searchsorted(places, "right") for bounds in tree.bounds[1:]],
@@ -136,7 +138,7 @@ class Tiered:
 
     @cached_property
     def _openings(self) -> dict[str, tuple[Range, Ints | None]]:
-        """Level by level, while all of a level fits: each scene's places, and its cables if it shows ports."""
+        """Level by level, while a level fits: each scene's places, and its cables if it shows ports."""
         found: dict[str, tuple[Range, Ints | None]] = {}
         level = self.tree.columns(0, self.tree.places) if self.grouped else []
         while level:
@@ -177,7 +179,11 @@ class Tiered:
             kept = [cuts[0], *(cut for cut, on in zip(cuts[1:-1], whole[1:-1], strict=True) if on), cuts[-1]]
             boxes = [(own, self._group(tier, tree.widened(tier, *own))) for own in pairwise(kept)]
             rows.append(
-                [(x_of[a] + 0.006, x_of[b] - 0.006, (a, b), group) for (a, b), group in boxes if group.count]
+                [
+                    (x_of[a] + 0.006, x_of[b] - 0.006, (a, b), group)
+                    for (a, b), group in boxes
+                    if group.devices
+                ]
             )
 
         for tier, row in enumerate(rows):
@@ -186,12 +192,15 @@ class Tiered:
                     _key(own) if _key(own) in self._openings and (own != places or len(columns) == 1) else ""
                 )
                 tip = theme.hover(group.name, *group.lines, "Click to open" * bool(opens))
-                noun = _noun(self.fabric, tier)
-                label = counted(group.count, noun) if right - left > 0.2 else f"{group.count:,}"
+                noun = self._noun(tier)
+                label = counted(group.devices, noun) if right - left > 0.2 else f"{group.devices:,}"
+                groups = int(np.diff(tree.bounds[tier].searchsorted(tree.widened(tier, *own)))[0])
+                if tier > 1 and 1 < groups < group.devices and right - left > 0.4:
+                    label += f" in {groups:,} groups"
                 canvas.box(Box(left, right, tier, group.colour, label, tip, opens, group.failed))
                 for start, end, _, above in rows[tier + 1] if group.cables else ():
                     if start <= left < end:
-                        strokes = list(_fan((left, right), (start, end), tier, group.count, above.count))
+                        strokes = list(_fan((left, right), (start, end), tier, group.devices, above.devices))
                         near = ((left + right) / 2, tier + _HALF + 0.1)
                         down = group.cables_down == group.cables
                         canvas.link(
@@ -207,8 +216,8 @@ class Tiered:
             "tickvals": [(at + 0.5) / len(columns) for at in range(len(columns))],
             "ticktext": rails if by_rail else [self._leaf_numbers(column) for column in columns],
         }
-        title = "Rail" if by_rail else f"Leaf numbers (rail {span(*self._rails(places))})"
-        names = self._row_names([sum(box[3].count for box in row) for row in rows])
+        title = "Rail" if by_rail else f"Number of the {theme.long_name(self.fabric.tier_names[1])}"
+        names = self._row_names([sum(box[3].devices for box in row) for row in rows])
         return canvas.rows_figure(names, self.rows, theme.axis(title, **ticks))
 
     def _draw_domains(self, canvas: Canvas, places: Range, columns: list[Range]) -> None:
@@ -222,7 +231,7 @@ class Tiered:
             )
             stroke, down = [(x, -_HALF), (x, DOMAIN_ROW + _HALF)], bool(survey.hb_down[gpus].all())
             canvas.link([stroke], theme.GREY, 4, loads, down=down, tip=((x, DOMAIN_ROW / 2), tip))
-        domains = np.unique(self.tree.devices_in(0, *places) // size)
+        domains = renumber(self.tree.devices_in(0, *places) // size)[0]
         failed, name = int(survey.hb_down[domains * size].sum()), counted(len(domains), "HB domain")
         tip = theme.hover(name, speed, "Priced with the GPUs", f"{failed:,} down" * bool(failed))
         canvas.box(
@@ -248,20 +257,15 @@ class Tiered:
         down, cables_down = devices[survey.device_down[devices]], int(survey.cable_down[cables].sum())
         lowest, highest = self._rails(places)
         usd = survey.device_usd[devices].sum()
-        shared = tier == 1 and "." in self._names(devices[-1:], tier)
+
         self._groups[tier, places] = group = _Group(
-            count=len(devices),
-            name=f"{counted(len(devices), _noun(self.fabric, tier))}: {self._names(devices, tier)}",
+            devices=len(devices),
+            name=f"{counted(len(devices), self._noun(tier))}: {self._names(devices, tier)}",
             colour=rail_colour(lowest, highest, self.fabric.cluster.rails),
             lines=[
                 f"Rail{'s' * (lowest < highest)} {span(lowest, highest)}",
                 f"{counted(int(survey.device_ports[devices].sum()), 'port')} in use, at {speed}",
-                (
-                    format_usd(usd)
-                    + " for the NICs" * (not tier)
-                    + " (a share of a partitioned chassis)" * shared
-                )
-                * bool(usd),
+                (format_usd(usd) + " for the NICs" * (not tier)) * bool(usd),
                 *load_lines(survey.phases, list(map(max, loads, below)), "Peak load"),
                 f"{len(down):,} down: {self._names(down, tier)}" if len(down) else "",
             ],
@@ -317,13 +321,15 @@ class Tiered:
     def _row_names(self, counts: list[int]) -> dict[float, str]:
         names = {DOMAIN_ROW: "HB"}
         for tier, count in enumerate(counts):
-            number, noun = counted(count, _noun(self.fabric, tier)).split(" ", 1)
+            number, noun = counted(count, self._noun(tier)).split(" ", 1)
             names[tier] = f"<b>{number}</b><br>{noun.replace(' ', '<br>')}"
         return names
 
-
-def _noun(fabric: Fabric, tier: int) -> str:
-    return {"nic": "GPU", "super": "super spine"}.get(name := fabric.tier_names[tier], theme.long_name(name))
+    def _noun(self, tier: int) -> str:
+        name = self.fabric.tier_names[tier]
+        if name == "leaf" and len(self.tree.devices[1][1]) > self.fabric.switches_by_tier[0]:
+            return "leaf partition"  # rails share chassis
+        return {"nic": "GPU", "super": "super spine"}.get(name, theme.long_name(name))
 
 
 def _key(places: Range) -> str:

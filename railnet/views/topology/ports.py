@@ -52,7 +52,7 @@ def draw_ports(canvas: Canvas, fabric: Fabric, survey: Survey, cables: Ints) -> 
 
     def port_x(near: list[int], far: list[int]) -> dict[int, float]:
         """Each cable's place along its device, in the order of the far ends, so that cables cross least."""
-        found = {}
+        found: dict[int, float] = {}
         order = sorted(range(len(near)), key=lambda at: (near[at], extent[far[at]]))
         for device, group in groupby(order, key=near.__getitem__):
             (left, right), own = extent[device], list(group)
@@ -60,7 +60,9 @@ def draw_ports(canvas: Canvas, fabric: Fabric, survey: Survey, cables: Ints) -> 
         return found
 
     names, speed = wiring.device_names, f"{to_gbps(fabric.link_bytes_per_s):g} Gb/s"
-    below, above, strokes = port_x(lower, upper), port_x(upper, lower), {}
+    below, above = port_x(lower, upper), port_x(upper, lower)
+    strokes: dict[int, list[Point]] = {}
+    a_port, b_port = wiring.cable_ports
     peaks = {device: np.zeros(len(survey.phases)) for device in devices}
     for at, (cable, a, b) in enumerate(zip(cables.tolist(), lower, upper, strict=True)):
         tier, loads, down = (
@@ -73,7 +75,7 @@ def draw_ports(canvas: Canvas, fabric: Fabric, survey: Survey, cables: Ints) -> 
         strokes[cable] = [(below[at], tier + _HALF), (above[at], tier + 1 - _HALF)]
         tip = theme.hover(
             f"Cable c{cable}" + " (down)" * down,
-            f"{names[a]} port {wiring.cable_ports[0][cable]} to {names[b]} port {wiring.cable_ports[1][cable]}",
+            f"{names[a]} port {a_port[cable]} to {names[b]} port {b_port[cable]}",
             f"{speed}, {format_usd(survey.cable_usd[cable])} with its optics",
             *load_lines(survey.phases, loads.tolist()),
         )
@@ -147,7 +149,8 @@ def _draw_domains(
         down = bool(survey.hb_down[own[0]])
         tip = theme.hover(
             f"HB domain {domain}" + " (down)" * down,
-            f"GPUs {span(domain * size, min(domain * size + size, fabric.cluster.gpus) - 1)}, at {speed} each",
+            f"GPUs {span(domain * size, min(domain * size + size, fabric.cluster.gpus) - 1)}",
+            f"{speed} a GPU",
             "Priced with the GPUs",
         )
         name = (

@@ -112,7 +112,7 @@ class Lattice:
             middle = (
                 stroke[len(stroke) // 2] if wraps else tuple((p + q) / 2 for p, q in zip(*ends, strict=True))
             )
-            colour, width = (theme.ORANGE, 2) if wraps else (theme.BLUE, 3)
+            colour, width = (theme.ORANGE, 1.5) if wraps else (theme.BLUE, 3)
             canvas.link([stroke], colour, width, loads, down=down == len(own), tip=(middle, tip))
             if down:
                 canvas.cross(middle)
@@ -136,8 +136,8 @@ class Lattice:
             mode="markers",
             name="parts",
             marker={
-                "size": 3 if len(members) > 128 else 6,
-                "color": theme.INK,
+                "size": 3 if len(members) > 128 else 4.5,
+                "color": theme.SLATE,
                 "symbol": "square" if side > 1 else "circle",
             },
             hoverinfo="text",
@@ -149,7 +149,7 @@ class Lattice:
         canvas.key(f"links between blocks of {len(members[0]):,} chips" if side > 1 else "link", theme.BLUE)
         if self._wraps[cables[between]].any():
             canvas.key("wrap-around", theme.ORANGE)
-        return canvas.figure(520, scene=self._camera(chips), margin={"l": 0, "r": 0, "t": 46, "b": 0})
+        return canvas.figure(520, scene=self._camera(chips), margin={"l": 0, "r": 0, "t": 30, "b": 0})
 
     def _camera(self, chips: Ints) -> Spec:
         low, high = self._place[chips].min(axis=0), self._place[chips].max(axis=0)

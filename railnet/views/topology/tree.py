@@ -13,7 +13,7 @@ _MAX_COLUMNS = 8
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Tree:
-    """A group of tier t is what the cables up to that tier join; in tier 1, a leaf and its twins in other planes.
+    """A group of a tier is what the cables up to it join: in tier 1, a leaf and its twins in other planes.
 
     Leaves have *places*, in an order that makes every group a range of places. Lists are by tier; tier 0 is
     the GPUs, grouped by leaf.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from railnet.commands.compare import Compared
 from railnet.commands.estimate import EstimateResult
+from railnet.commands.fabric import describe_cluster
 from railnet.design.design import Design
 from railnet.design.machine import Machine
 from railnet.result import Result
@@ -15,7 +16,7 @@ from traffic.units import format_bytes, format_seconds, format_usd, format_watts
 _MAX_WARNINGS = 6
 
 
-def job_name(design: Design) -> str:
+def _job_name(design: Design) -> str:
     if len(design.workloads) > 1:
         return counted(len(design.workloads), "job")
     workload = design.machine.study.workload
@@ -25,9 +26,29 @@ def job_name(design: Design) -> str:
 def layout_name(design: Design) -> str:
     layout = design.estimate.layout
     degrees = [
-        f"{key.upper()} {layout[key]}" for key in ("tp", "cp", "ep", "pp", "dp") if layout.get(key, 1) != 1
+        f"{key.upper()}{layout[key]}" for key in ("tp", "cp", "ep", "pp", "dp") if layout.get(key, 1) != 1
     ]
-    return ", ".join(degrees)
+    return " ".join(degrees)
+
+
+def cluster_name(machine: Machine) -> str:
+    return counted(machine.gpus, f"{machine.accelerator.name} GPU")
+
+
+def job_title(design: Design) -> str:
+    return f"{_job_name(design)} on {cluster_name(design.machine)}"
+
+
+def job_subtitle(designs: Sequence[Design]) -> str:
+    layouts = [
+        (design.machine.label, layout_name(design) + " (chosen by search)" * design.searched)
+        for design in designs
+        if len(design.workloads) == 1 and layout_name(design)
+    ]
+    differ = len({layout for _, layout in layouts}) > 1
+    lines = [describe_cluster(design.machine) for design in designs]
+    lines += [f"Layout on {name}: {layout}" if differ else f"Layout: {layout}" for name, layout in layouts]
+    return ". ".join(dict.fromkeys(lines)) + "."
 
 
 def fabric_tiles(machine: Machine) -> list[Tile]:
@@ -142,8 +163,9 @@ def price_caveat(machines: Sequence[Machine]) -> Caveat:
     items = "; ".join(dict.fromkeys(line.item for line in assumed))
     return Caveat(
         "Prices",
-        f"{percent(share, 0)} of the network cost rests on {name} prices that are assumptions, not quotes: {items}. "
-        "Give your own with --catalog.",
+        f"{percent(share, 0)} of the network cost rests on {name} prices that are assumptions, "
+        f"not quotes: {items}. "
+        "A catalog file takes your own.",
     )
 
 

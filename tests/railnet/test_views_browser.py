@@ -1,0 +1,256 @@
+"""Reports in real Chromium. Every page must raise no error and ask the network for nothing."""
+
+import json
+import os
+import shutil
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import railnet
+from traffic.matrix import TrafficMatrix
+from traffic.parts import Block
+
+HOSTILE = "</script><b>x"
+SLOW_MS = 60_000
+# What Plotly has put on the screen: shapes, text and heatmap images.
+DRAWN = "plots => plots.map(plot => plot.querySelector('.cartesianlayer').innerHTML).join()"
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("RAILNET_REQUIRE_BROWSER") == "1" else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    try:
+        from playwright.sync_api import sync_playwright
+    except ImportError:
+        unavailable("playwright is not installed")
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        unavailable("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--enable-unsafe-swiftshader"])
+
+
+@pytest.fixture(scope="module")
+def opened(browser, tmp_path_factory):
+    @contextmanager
+    def open_report(result):
+        file = tmp_path_factory.mktemp("report") / "report.html"
+        result.write_html(file)
+        page, problems = browser.new_page(viewport={"width": 1280, "height": 900}, offline=True), []
+        page.set_default_timeout(SLOW_MS)
+        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        inert = (file.as_uri(), "data:", "blob:")
+        page.on("request", lambda request: request.url.startswith(inert) or problems.append(request.url))
+        page.goto(file.as_uri())
+        page.wait_for_selector("body[data-ready]")
+        yield page
+        page.close()
+        assert problems == []
+
+    return open_report
+
+
+@pytest.fixture(scope="module")
+def comparison(tmp_path_factory):
+    config = {
+        "model_type": "llama",
+        "hidden_size": 1024,
+        "intermediate_size": 4096,
+        "num_hidden_layers": 8,
+        "num_attention_heads": 16,
+        "vocab_size": 32000,
+        "max_position_embeddings": 2048,
+    }
+    model = tmp_path_factory.mktemp("model") / f"{HOSTILE}.json"  # the slash makes a folder named "<"
+    model.parent.mkdir()
+    model.write_text(json.dumps(config))
+    fabrics = ["clos:oversubscription=4", {"kind": "rail-only", "name": HOSTILE + " %{x} $1$"}]
+    return railnet.compare(model=model, gpus=1024, radix=32, tp=8, pp=2, global_batch=128, fabric=fabrics)
+
+
+@pytest.fixture(scope="module")
+def page(opened, comparison):
+    with opened(comparison) as page:
+        yield page
+
+
+def drawn(page, view):
+    return page.locator(f"#{view} .plot").evaluate_all(DRAWN)
+
+
+def traces(page, view, panel=0):
+    script = "plot => JSON.stringify(plot.data, (_, each) => ArrayBuffer.isView(each) ? [...each] : each)"
+    found = json.loads(page.locator(f"#{view} .plot").nth(panel).evaluate(script))
+    return {each.get("name"): each for each in found}
+
+
+def enter(page, view, *values):
+    for at, value in enumerate(values):
+        box = page.locator(f"#{view} input").nth(at)
+        box.fill(str(value))
+        box.press("Enter")
+
+
+def point_at(page, element):
+    """Plotly lays a pane over its shapes, so the mouse goes to the place, not to the element."""
+    element.scroll_into_view_if_needed()
+    box = element.bounding_box()
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    page.mouse.move(x - 1, y)
+    page.wait_for_timeout(150)  # Plotly throttles hovers
+    page.mouse.move(x, y)
+    page.wait_for_selector(".hovertext")
+    return x, y
+
+
+def test_drawn_values_equal_the_json(page, comparison):
+    fabrics = comparison.to_dict()["fabrics"]
+    for view, key, scale in (
+        ("cost", "cost_usd", 1e6),
+        ("time", "iteration_s", 1e-3),
+        ("power", "power_w", 1e3),
+    ):
+        script = "plot => plot.calcdata.filter(rows => rows[0].trace.type == 'bar').at(-1).map(bar => bar.s1)"
+        ends = page.locator(f"#{view} .plot").evaluate(script)
+        assert np.array(ends) * scale == pytest.approx([each[key] for each in fabrics])
+    total = np.sum(traces(page, "traffic")["all kinds"]["customdata"])
+    assert total == pytest.approx(comparison.entries[1].design.matrix.bytes_total, rel=1e-5)
+    assert comparison.verdict in page.inner_text("#summary")
+
+
+def test_names_stay_text(page):
+    assert HOSTILE in page.inner_text("#command")
+    assert "<b>x" in page.inner_text("h1")
+    name = HOSTILE + " %{x} $1$"
+    assert name in page.locator("#cost .ytick").all_text_contents()
+    assert name in page.locator("#timeline option").all_text_contents()
+    point_at(page, page.locator("#cost .bars .point path").nth(1))
+    assert name in page.text_content("#cost .hovertext")
+    assert page.locator("b", has_text="x").filter(has_not_text="railnet").count() == 0
+
+
+@pytest.mark.parametrize("view", ["topology", "timeline", "traffic", "rails"])
+def test_each_choice_changes_what_is_drawn(page, view):
+    menu, seen = page.locator(f"#{view} select"), [drawn(page, view)]
+    for index in (1, 0):
+        menu.select_option(index=index)
+        page.wait_for_timeout(200)
+        seen.append(drawn(page, view))
+    assert seen[0] != seen[1] != seen[2]
+
+
+def test_a_phase_colours_its_own_links(page):
+    def colours():
+        script = (
+            "plot => plot.data.filter(each => each.name == 'links').map(each => [each.y[0], each.line.color])"
+        )
+        return page.locator("#topology .plot").nth(1).evaluate(script)
+
+    menu = page.locator("#topology select")
+    menu.select_option(label="load in tp all-gather")
+    assert {(y < 0, colour) for y, colour in colours()} == {(True, "#440154"), (False, "#D5DBE1")}
+    menu.select_option(index=0)
+
+
+def test_groups_open_down_to_ports_and_close_again(page):
+    panel = page.locator("#topology .panel").nth(1)
+    for depth in (2, 3):
+        place = point_at(page, panel.locator(".bars .point path").nth(1))
+        assert "ports in use, at 400 Gb/s" in panel.locator(".hovertext").text_content()
+        page.mouse.click(*place)
+        panel.locator(".trail button").nth(depth - 1).wait_for()
+        page.wait_for_timeout(400)  # or the next click would be a double click
+    assert panel.locator(".trail button").all_text_contents() == ["whole fabric", "rail 1", "leaf 9"]
+    assert "gpu 129" in traces(page, "topology", 1)["parts"]["customdata"]
+    panel.locator(".trail button").first.click()
+    assert "gpu 129" not in traces(page, "topology", 1)["parts"]["customdata"]
+
+
+def test_picking_two_gpus_draws_the_relay(page):
+    enter(page, "topology", 7, 1016)
+    clos, rails = page.locator("#topology .route").all_text_contents()
+    assert clos.startswith("GPU 7 → leaf → spine → core → spine → leaf → GPU 1016.")
+    assert rails.startswith("GPU 7 → HB domain → GPU 0 (relay) → leaf → spine → leaf → GPU 1016.")
+    assert traces(page, "topology", 1)["route stops"]["hovertext"] == ["GPU 7", "GPU 0", "GPU 1016"]
+    enter(page, "topology", 7, 1024)
+    assert "from 0 to 1023" in page.locator("#topology .route").first.text_content()
+    page.get_by_text("Clear route").click()
+    assert "route" not in traces(page, "topology", 1)
+
+
+def test_nothing_spills_out_of_the_page_or_its_figure(page):
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    script = """plots => plots.flatMap(plot => {
+        const frame = plot.getBoundingClientRect();
+        return [...plot.querySelectorAll('.cartesianlayer text, .infolayer text')].filter(text => {
+            const box = text.getBoundingClientRect();
+            return box.width && (box.left < frame.left - 2 || box.right > frame.right + 2);
+        }).map(text => text.textContent);
+    })"""
+    assert page.locator(".plot").evaluate_all(script) == []
+
+
+def test_the_window_shows_the_matrix_wherever_it_is_moved(opened):
+    rng = np.random.default_rng(0)
+    pairs = TrafficMatrix.from_pairs(*rng.integers(500, size=(2, 5000)), rng.random(5000) * 1e9, 500, HOSTILE)
+    matrix = pairs + TrafficMatrix(500, (Block(rng.permutation(500).reshape(5, 100), rng.random(5) * 1e6),))
+    dense = np.pad(matrix.to_numpy(), (0, 64))
+    with opened(railnet.traffic(matrix)) as page:
+
+        def window():
+            shown = traces(page, "traffic", 1)["all kinds"]
+            top, left = shown["y0"], shown["x0"]
+            assert shown["customdata"] == pytest.approx(dense[top : top + 64, left : left + 64], rel=1e-5)
+            return top, left
+
+        enter(page, "traffic", 203, 9999)
+        assert window() == (200, 440)
+        pane = page.locator("#traffic .nsewdrag").first
+        pane.scroll_into_view_if_needed()
+        box = pane.bounding_box()
+        page.mouse.click(box["x"] + 0.2 * box["width"], box["y"] + 0.6 * box["height"])
+        assert window() == pytest.approx((300, 100), abs=12)
+        assert f"{HOSTILE} only" in page.locator("#traffic option").all_text_contents()
+        assert HOSTILE in page.locator("#bytes_by_kind .ytick").all_text_contents()
+
+
+def test_a_torus_is_drawn_in_3d_and_routes_round_a_failure(opened):
+    result = railnet.route(
+        TrafficMatrix.from_pairs(0, 16, 1e9, 64),
+        fabric="torus",
+        shape="4x4x4",
+        policy="direct",
+        fail="cable:c0",
+    )
+    with opened(result) as page:
+        assert page.locator("#topology canvas").count()
+        assert not page.locator("#topology .no-webgl").count()
+        enter(page, "topology", 0, 16)
+        visited = result.routed.paths().visited(0)
+        assert len(visited) == 4
+        assert traces(page, "topology")["route stops"]["hovertext"] == [f"GPU {gpu}" for gpu in visited]
+
+
+def test_clicking_two_gpus_picks_them_and_a_policy_can_refuse(opened):
+    with opened(railnet.fabric(gpus=16, policy="direct")) as page:
+        gpus = page.locator("#topology .bars .point path")
+        for gpu in (7, 8):
+            page.mouse.click(*point_at(page, gpus.nth(2 + gpu)))  # the two domains are drawn first
+            page.wait_for_timeout(400)
+        assert (
+            page.text_content("#topology .route") == "No route from GPU 7 to GPU 8 under the direct policy."
+        )
+
+
+def test_a_step_of_the_timeline_names_its_micro_batch(page):
+    page.locator("#timeline .plot").evaluate(
+        "plot => Plotly.Fx.hover(plot, [{curveNumber: 1, pointNumber: 1}])"
+    )
+    page.wait_for_selector("#timeline .hovertext")
+    assert "stage 0, micro-batch 1, chunk 0" in page.text_content("#timeline .hovertext")
