@@ -29,7 +29,7 @@ from trainsim.models import load_model
 SEARCHES = (
     ("--model llama3-405b --gpus 16384", " (target 10)"),
     ("--model deepseek-v3 --gpus 2048 --accelerator h800", ""),
-    ("--model llama3-405b --gpus 16384 --accelerator gb200 --gap 0.01", ""),
+    ("--model llama3-405b --gpus 16384 --accelerator gb200", ""),
 )
 CALCULON_S = 40
 GPUS, BATCH = 512, 1536  # GPT-3 175B on A100s, for both programs
@@ -103,8 +103,8 @@ def main():
         print(f"ratio without pruning: {rate / calculon_rate(Path(sys.argv[1]).resolve()):,.0f} (target 100)")
     for arguments, target in SEARCHES:
         cpu_s, peak_mb, output = command("plan", *arguments.split(), "--json")
-        routed = json.loads(output)["evaluated"]
-        print(f"plan {arguments}: {cpu_s:.1f} CPU-s{target}, {peak_mb:.0f} MB, {routed} evaluated")
+        seen = json.loads(output)["evaluated"]
+        print(f"plan {arguments}: {cpu_s:.1f} CPU-s{target}, {peak_mb:.0f} MB, {seen:,} evaluated")
 
 
 if __name__ == "__main__":

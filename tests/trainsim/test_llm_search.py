@@ -33,7 +33,7 @@ def communicator(gpus, memory_gb=80, policy="optimal", hb_size=4):
     )
 
 
-def exhaustive(options, links):
+def exhaustive(options, links, accept=lambda _: True):
     """The best time of each set of degrees and micro-batch, by resolving every combination of options."""
     sizes = divisors(options.gpus)
     free = {
@@ -57,7 +57,7 @@ def exhaustive(options, links):
                 time_s = timer.time(job).iteration_s
             except (InputError, NoAnswerError):
                 continue
-            if sum(memory(job)) <= links.accelerator.memory_bytes:
+            if sum(memory(job)) <= links.accelerator.memory_bytes and accept(job):
                 key = fixed.tp, fixed.cp, fixed.pp, fixed.ep, etp, fixed.micro_batch
                 best[key] = min(time_s, best.get(key, time_s))
     return sorted(best.values())
@@ -99,7 +99,12 @@ def test_it_can_keep_to_what_stock_nccl_runs():
         return nccl.check(phases(job), links.network).runs
 
     assert not runs(search(options, links).jobs[0])
-    assert all(map(runs, search(replace(options, pp=None), links, accept=runs).jobs))
+    options = replace(options, pp=None, order=None, zero=1, global_batch=24)
+    plans = search(options, links, top=12, accept=runs)
+    assert [each.iteration_s for each in plans.estimates] == pytest.approx(
+        exhaustive(options, links, runs)[:12]
+    )
+    assert plans.jobs != search(options, links, top=12).jobs
     with pytest.raises(NoAnswerError, match="turned down"):
         search(options, links, accept=lambda _: False)
 

@@ -15,7 +15,7 @@ from trainsim.calibration.constants import Overrides
 from trainsim.communication import Communicator
 from trainsim.estimate import Estimate
 from trainsim.llm.blocks import shape_of
-from trainsim.llm.job import Job
+from trainsim.llm.job import Grid, Job
 from trainsim.llm.options import JobOptions
 from trainsim.llm.report import report
 from trainsim.llm.space import Space
@@ -25,7 +25,11 @@ from trainsim.llm.timing import Timer
 Bound = Callable[[Job, float], float]  # of a node, given its parent's
 Branch = Callable[[Job], Iterator[Job]]
 
-_PIPELINES = 4  # the level that settles the last of the degrees
+_PIPELINES, _SHARDINGS = 4, 6  # the levels that settle the last of the degrees, and the order of ranks
+_REFUSED = (
+    "every layout was turned down by the filter on layouts, such as stock_nccl. Drop the filter, or use a "
+    "fabric with a spine or fewer rails."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +42,20 @@ class Plans:
     bounded: int  # layouts, and families of them, that got a lower bound
 
 
+class _Filter:
+    def __init__(self, accept: Callable[[Job], bool] | None) -> None:
+        self._accept = accept
+        self._verdicts: dict[tuple[Grid, bool], bool] = {}
+        self.has_refused = False
+
+    def __call__(self, job: Job) -> bool:
+        key = job.layout.grid, job.layout.vpp > 1  # interleaving links the last stage to the first
+        if key not in self._verdicts:
+            self._verdicts[key] = self._accept is None or self._accept(job)
+            self.has_refused |= not self._verdicts[key]
+        return self._verdicts[key]
+
+
 def search(
     options: JobOptions,
     communicator: Communicator,
@@ -46,7 +64,10 @@ def search(
     accept: Callable[[Job], bool] | None = None,
     constants: Overrides | None = None,
 ) -> Plans:
-    """The `top` fastest layouts that fit in memory, can be routed, and pass `accept`."""
+    """The `top` fastest layouts that fit in memory, can be routed, and pass `accept`.
+
+    `accept` must judge only which GPUs talk to which: it sees one layout for each set of groups.
+    """
     if top < 1:
         raise InputError(f"top is {top}, but a search returns at least one plan. Use 1 or more.")
     space = Space(options, communicator.accelerator)
@@ -56,12 +77,17 @@ def search(
     serial = itertools.count()
     heap = [(0.0, next(serial), 0, job) for job in space.layers()]
     found: dict[tuple[int, ...], Job] = {}
-    evaluated, refusal = 0, ""
+    evaluated, unroutable = 0, ""
+    allowed = _Filter(accept)
     while heap and len(found) < top:
         bound_s, _, level, job = heapq.heappop(heap)
         layout = job.layout
         key = layout.tp, layout.cp, layout.ep, layout.etp, layout.pp, layout.micro_batch
         if level > _PIPELINES and key in found:
+            continue
+        # Asking costs time, so layouts are asked about early only once the filter has shown that it bites.
+        asked = level == routing or (allowed.has_refused and _PIPELINES < level < routing)
+        if asked and not any(map(allowed, space.orders(job) if level <= _SHARDINGS else (job,))):
             continue
         try:
             if level > routing:
@@ -72,15 +98,13 @@ def search(
                     heapq.heappush(
                         heap, (max(bound_s, bound(child, bound_s)), next(serial), level + 1, child)
                     )
-            elif accept is None or accept(job):
+            else:
                 heapq.heappush(heap, (exact.time(job).iteration_s, next(serial), level + 1, job))
                 evaluated += 1
-            else:
-                refusal = "every layout that fits was turned down by the filter on layouts."
         except NoAnswerError as error:
-            refusal = f"no layout that fits can be routed: {error}"
+            unroutable = f"no layout that fits can be routed: {error}"
     if not found:
-        raise NoAnswerError(refusal or _why_none(space, communicator))
+        raise NoAnswerError(unroutable or (_REFUSED if allowed.has_refused else _why_none(space, communicator)))
     estimates = tuple(report(job, communicator.accelerator, exact) for job in found.values())
     return Plans(jobs=tuple(found.values()), estimates=estimates, evaluated=evaluated, bounded=next(serial))
 

@@ -133,15 +133,18 @@ class Space:
                 return
 
     def shardings(self, job: Job) -> Iterator[Job]:
-        """The ZeRO stage, the order of ranks, and at last the recomputation."""
+        """The ZeRO stage, and with it the final recomputation; and the order of ranks."""
         layout = job.layout
-        orders = ORDERS if layout.pp > 1 and layout.dp > 1 else ORDERS[:1]
         for zero in _choices(self.options.zero, (1, 0, 2, 3) if layout.dp * layout.cp > 1 else (1,)):
             for fitted in self.fitted(_with(job, layout=_with(layout, zero=zero))):
-                for order in _choices(self.options.order, orders):
-                    ordered = _with(fitted.layout, order=order)
-                    if not checks.expert_problem(job.model, ordered):
-                        yield _with(job, layout=ordered)
+                yield from self.orders(fitted)
+
+    def orders(self, job: Job) -> Iterator[Job]:
+        layout = job.layout
+        for order in _choices(self.options.order, ORDERS if layout.pp > 1 and layout.dp > 1 else ORDERS[:1]):
+            ordered = _with(layout, order=order)
+            if not checks.expert_problem(job.model, ordered):
+                yield _with(job, layout=ordered)
 
     def _depths(self, layout: Layout) -> list[tuple[int, int]]:
         """The legal pairs of pp and dp."""
