@@ -22,7 +22,7 @@ from railnet.catalogs import load_catalog
 from railnet.fabrics import FabricSpec, build_fabric
 from trainsim.communication import Communicator
 from trainsim.llm import JobOptions, search
-from trainsim.llm.space import Space
+from trainsim.llm.planning.space import Space
 from trainsim.llm.timing import Timer
 from trainsim.models import load_model
 

@@ -14,7 +14,7 @@ from trainsim import nccl
 from trainsim.communication import Communicator
 from trainsim.llm import JobOptions, estimate, phases, resolve, search
 from trainsim.llm.memory import memory
-from trainsim.llm.space import ORDERS, chunk_counts
+from trainsim.llm.planning.space import ORDERS, chunk_counts
 from trainsim.llm.timing import Timer
 from trainsim.model import Experts
 from trainsim.models import load_model

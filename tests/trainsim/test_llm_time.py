@@ -11,8 +11,8 @@ from tests.support import flat_network
 from traffic.errors import InputError
 from trainsim.communication import IDEAL, Communicator
 from trainsim.llm import JobOptions, estimate, resolve
+from trainsim.llm.layers.stages import layers_by_slot
 from trainsim.llm.schedule import FORWARD, SCHEDULES, Load, Pipeline, length, simulate, tasks
-from trainsim.llm.stages import layers_by_slot
 from trainsim.models import load_model
 
 H100 = load_catalog().accelerator("h100")

@@ -15,10 +15,10 @@ from traffic.statistics import summarise
 from trainsim import nccl
 from trainsim.communication import Planner, iteration_matrix
 from trainsim.llm import JobOptions, phases, resolve
-from trainsim.llm.blocks import block, shape_of
+from trainsim.llm.layers.blocks import block, shape_of
+from trainsim.llm.layers.stages import layers_by_slot, stage_runs, stage_weights
 from trainsim.llm.memory import memory
 from trainsim.llm.report import model_flops
-from trainsim.llm.stages import layers_by_slot, stage_runs, stage_weights
 from trainsim.model import Experts, Model
 from trainsim.models import load_model, model_names
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from functools import lru_cache
 from typing import NamedTuple
 
-from trainsim.llm.blocks import Shape, block, shape_of
 from trainsim.llm.job import ACTIVATION_BYTES, DTYPE_BYTES, Job
-from trainsim.llm.stages import Weights, stage_runs, stage_weights
+from trainsim.llm.layers.blocks import Shape, block, shape_of
+from trainsim.llm.layers.stages import Weights, stage_runs, stage_weights
 
 OPTIMIZER_BYTES = 12  # Adam: a 32-bit copy of each weight and two moments
 

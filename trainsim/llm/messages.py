@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from traffic.collectives import Collective, TokenRouting
 from trainsim.communication import Phase
-from trainsim.llm.blocks import Exchange, Shape, block, boundary_bytes, shape_of
 from trainsim.llm.job import ACTIVATION_BYTES, DTYPE_BYTES, Job
-from trainsim.llm.programs import buffer_derivation
-from trainsim.llm.stages import Run, Weights, stage_runs, stage_weights, table_parameters
+from trainsim.llm.layers.blocks import Exchange, Shape, block, boundary_bytes, shape_of
+from trainsim.llm.layers.programs import buffer_derivation
+from trainsim.llm.layers.stages import Run, Weights, stage_runs, stage_weights, table_parameters
 from trainsim.mesh.rules import Pass
 
 TP, PP = frozenset({"tp"}), frozenset({"pp"})

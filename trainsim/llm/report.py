@@ -9,16 +9,17 @@ from trainsim.accelerator import Accelerator
 from trainsim.calibration.constants import Overrides, shipped_fit
 from trainsim.communication import Communicator
 from trainsim.estimate import Estimate, Span
-from trainsim.llm.blocks import Shape, block, shape_of
 from trainsim.llm.job import Job
+from trainsim.llm.layers.blocks import Shape, block, shape_of
+from trainsim.llm.layers.stages import blocks_by_slot, stage_runs
 from trainsim.llm.memory import memory
 from trainsim.llm.messages import phases
 from trainsim.llm.schedule import BACKWARD, FORWARD, Load, simulate
 from trainsim.llm.stacks import stacks
-from trainsim.llm.stages import blocks_by_slot, stage_runs
 from trainsim.llm.timing import Spent, StageTime, Timer, Timing
 from trainsim.mesh.roofline import peak_flops_per_s
 
+_MAX_TIMELINE_STEPS = 250_000  # a million spans
 _FAR = 2  # a size this many times beyond the measured runs' earns a warning
 
 
@@ -37,7 +38,7 @@ def report(job: Job, accelerator: Accelerator, timer: Timer) -> Estimate:
             f"the heaviest GPU needs {format_bytes(sum(held))}, but {accelerator.name} has "
             f"{format_bytes(accelerator.memory_bytes)}. Raise tp, pp, cp or zero, or lower micro_batch."
         )
-    shape = shape_of(job)
+    shape, steps = shape_of(job), job.layout.pp * job.layout.vpp * job.micro_batches
     blocks = {
         name: timer.block(job, name, shape, job.layout.grid)
         for run in stage_runs(job.model, job.layout.pp, job.layout.vpp)
@@ -57,7 +58,7 @@ def report(job: Job, accelerator: Accelerator, timer: Timer) -> Estimate:
         ],
         inputs=job.to_dict(),
         warnings=tuple(warnings),
-        timeline=partial(_timeline, job, timing, blocks),
+        timeline=partial(_timeline, job, timing, blocks) if steps <= _MAX_TIMELINE_STEPS else None,
     )
 
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from traffic.collectives import Collective
 from trainsim.accelerator import Accelerator
 from trainsim.calibration.constants import Constants, Overrides
-from trainsim.llm.blocks import Block, Shape, Work, block, shape_of
 from trainsim.llm.job import DTYPE_BYTES, Grid, Job
+from trainsim.llm.layers.blocks import Block, Shape, Work, block, shape_of
+from trainsim.llm.layers.stages import Contents, Run, Weights, stage_runs, stage_weights
 from trainsim.llm.messages import (
     Message,
     block_message,
@@ -20,7 +21,6 @@ from trainsim.llm.messages import (
     tied_table_message,
 )
 from trainsim.llm.schedule import Load, length
-from trainsim.llm.stages import Contents, Run, Weights, stage_runs, stage_weights
 from trainsim.mesh.rules import Pass
 
 # Bytes moved to add one 16-bit gradient to its buffer, by the buffer's width. Into 32 bits it is also cast

@@ -5,8 +5,8 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from trainsim.llm.blocks import Shape, block, block_names
 from trainsim.llm.job import Grid
+from trainsim.llm.layers.blocks import Shape, block, block_names
 from trainsim.model import Model
 
 Contents = tuple[tuple[str, int], ...]  # each kind of block, and how many of it

@@ -14,12 +14,12 @@ from traffic.units import format_bytes
 from trainsim.calibration.constants import Overrides
 from trainsim.communication import Communicator
 from trainsim.estimate import Estimate
-from trainsim.llm.blocks import shape_of
 from trainsim.llm.job import Grid, Job
+from trainsim.llm.layers.blocks import shape_of
+from trainsim.llm.layers.stages import stage_runs
 from trainsim.llm.options import JobOptions
+from trainsim.llm.planning.space import Space
 from trainsim.llm.report import report
-from trainsim.llm.space import Space
-from trainsim.llm.stages import stage_runs
 from trainsim.llm.timing import Timer
 
 Bound = Callable[[Job, float], float]  # of a node, given its parent's
@@ -104,7 +104,9 @@ def search(
         except NoAnswerError as error:
             unroutable = f"no layout that fits can be routed: {error}"
     if not found:
-        raise NoAnswerError(unroutable or (_REFUSED if allowed.has_refused else _why_none(space, communicator)))
+        raise NoAnswerError(
+            unroutable or (_REFUSED if allowed.has_refused else _why_none(space, communicator))
+        )
     estimates = tuple(report(job, communicator.accelerator, exact) for job in found.values())
     return Plans(jobs=tuple(found.values()), estimates=estimates, evaluated=evaluated, bounded=next(serial))
 

@@ -6,9 +6,9 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from trainsim.llm import programs
 from trainsim.llm.job import ACTIVATION_BYTES, DTYPE_BYTES, Job
-from trainsim.llm.programs import ATTENTION_CORE, FP32_TENSORS
+from trainsim.llm.layers import programs
+from trainsim.llm.layers.programs import ATTENTION_CORE, FP32_TENSORS
 from trainsim.mesh.roofline import Product, sized_product
 from trainsim.mesh.rules import Kernel, Pass, Transfer
 from trainsim.mesh.steps import EINSUM, Tensor

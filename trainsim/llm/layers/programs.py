@@ -9,7 +9,7 @@ from functools import cache
 from trainsim.mesh.rules import Derivation, derive
 from trainsim.mesh.steps import parse
 
-_EMBEDDING = """
+EMBEDDING_TEXT = """
 found[batch context seq hidden] = lookup(w_table[vocab hidden])
 y[batch context part hidden] = reshape(found)
 """
@@ -104,7 +104,7 @@ gate = softmax(affinity)
 """
 
 # A rank holds `slot` token copies for each expert. On arrival the expert axis cuts the experts instead.
-_EXPERTS = """
+EXPERTS_TEXT = """
 sent[copy source expert piece slot hidden] = permute(tokens[copy source piece token hidden])
 arrived[copy sender own piece slot hidden] = reshape(sent)
 pooled[copy sender own pieces slot hidden] = regather(arrived)
@@ -163,9 +163,7 @@ def router_text(*, shared_experts: bool) -> str:
     return _NORM + _ROUTER + shared
 
 
-EMBEDDING_TEXT = _EMBEDDING
 LOSS_TEXT = _NORM + _WHOLE + _LOSS
-EXPERTS_TEXT = _EXPERTS
 
 
 def _with_dropout(text: str, dropout: bool) -> str:

@@ -1,0 +1,1 @@
+"""The search for a job's fastest layouts."""
