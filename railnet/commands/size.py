@@ -109,9 +109,9 @@ class SizeResult(FabricResult):
                 )
             stock = self.stock[each.name]
             if not stock.runs:
+                remedies = (f"It runs with {remedy}." for remedy in stock.remedies[:1])
                 found.append(
-                    f"stock NCCL does not run {each.name} on this fabric: {stock.problems[0]} "
-                    f"It runs with {stock.remedies[0]}."
+                    " ".join([f"stock NCCL does not run {each.name} here:", stock.problems[0], *remedies])
                 )
             elif stock.iteration_s and stock.iteration_s > each.time_s * 1.001:
                 slowdown = percent(stock.iteration_s / each.baseline_s - 1)

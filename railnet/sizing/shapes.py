@@ -81,7 +81,16 @@ def switch_choices(machine: Machine) -> list[dict[str, Any]]:
 def equipped(machine: Machine, gpus: int | None = None, **changes: Any) -> Iterator[Machine]:
     """The machine with each switch that can build it, and with larger spines where those save a tier."""
     choices = switch_choices(machine)
-    radixes = sorted({choice["radix"] for choice in choices})
+    models, gbps = machine.prices.switches, to_gbps(machine.fabric.link_bytes_per_s)
+    # The bill finds a spine by its radix alone, which tells a model only if its ports run at full speed.
+    radixes = sorted(
+        {
+            choice["radix"]
+            for choice in choices
+            if (model := models.get(choice.get("switch", "")))
+            and math.isclose(choice["radix"] * gbps, model.ports * model.port_gbps)
+        }
+    )
     for choice in choices:
         larger = [] if machine.study.spine_radix else [each for each in radixes if each > choice["radix"]]
         tiers = math.inf

@@ -14,7 +14,7 @@ from railnet.sizing.answer import Sizer
 from railnet.sizing.offers import offer
 from railnet.sizing.regret import moved_cables, upgrade
 from railnet.sizing.search import Limits
-from railnet.sizing.shapes import shapes
+from railnet.sizing.shapes import equipped, shapes
 from routing.router import route
 from tests.support import ROOT
 
@@ -181,6 +181,19 @@ def test_each_job_meets_the_limit_alone_and_the_hungrier_one_binds():
     assert found.binding["job"] == "experts"
     dense = railnet.size(study=ROOT / "examples" / "size-jobs.toml", jobs=found.study.jobs[:1])
     assert dense.cost_usd < found.cost_usd
+
+
+def test_only_switches_of_the_catalog_are_offered():
+    """As a spine, a q3400 at half speed would be billed by scaling another model."""
+    (template,) = machines(Study(gpus=9216), default=("rail-optimized",))
+    offered = list(equipped(template))
+    assert any(each.fabric.spec.spine_radix for each in offered)
+    assert not any("scaled" in line.item for each in offered for line in each.bill.lines)
+
+
+def test_a_failure_that_stock_nccl_cannot_pass_is_a_warning():
+    found = railnet.size(**MOE, radix=64, fail="nic:0", fabric="rail-only")
+    assert any("stock NCCL does not run" in warning for warning in found.warnings)
 
 
 def test_caps_limit_a_cluster_of_given_size():
