@@ -92,15 +92,10 @@ class Comparison(Result):
         ]
 
     def __str__(self) -> str:
-        heads = {
-            entry: f"{describe_cluster(entry.machine)}\n{entry.describe_jobs()}" for entry in self.entries
-        }
-        if len(set(heads.values())) > 1:
-            heads: dict[str, list[str]] = {}
+        heads: dict[str, list[str]] = {}
         for entry in self.entries:
-            heads.setdefault(f"{describe_cluster(entry.machine)}\n{entry.describe_jobs()}", []).append(
-                entry.machine.label
-            )
+            head = f"{describe_cluster(entry.machine)}\n{entry.describe_jobs()}"
+            heads.setdefault(head, []).append(entry.machine.label)
         flips = [flip_sentence(entry.design, entry.baseline, entry.flips) for entry in self.entries[1:]]
         return sections(
             *(

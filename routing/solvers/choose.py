@@ -14,7 +14,7 @@ LP_COMMODITIES = 600
 _LP_RESOURCES = 4000
 # The first-order method is not the tool for gaps below this.
 FIRST_ORDER_GAP = 1e-4
-# The first-order method relays little, so it gets this many columns x steps before an even split is tried.
+# The first-order method relays little, so it gets this many columns x steps before a rough flow is tried.
 _EFFORT_FIRST = 500_000
 _LP_SPARE_COLUMNS = 6000
 
@@ -46,11 +46,18 @@ def optimise(problem: Problem, least_relay: Columns, cut: Bound, options: RouteO
 
     search = first_order.Search(problem, flow, busy_s, max(gap, FIRST_ORDER_GAP))
     if not search.run(deadline_s, _EFFORT_FIRST):
-        split = (
-            problem.even_split(search.bound.time_s, deadline_s) if time.process_time() < deadline_s else None
-        )
-        if split and search.bound.proves(problem.busy_s(*split).max(), gap):
-            return Flow(columns=split[0], bytes=split[1], bound=search.bound, method="bound check")
+        if time.process_time() < deadline_s and (rough := problem.rough(search.bound.time_s, deadline_s)):
+            if rough.weights is not None:
+                everyone = least_relay.commodity
+                search.bound |= problem.bound(
+                    rough.weights, everyone, problem.cheapest(rough.weights, everyone)[0]
+                )
+            flow = Flow(columns=rough.columns, bytes=rough.bytes, bound=search.bound, method="bound check")
+            busy_s = problem.busy_s(rough.columns, rough.bytes)
+            if search.bound.proves(busy_s.max(), gap):
+                return flow
+            if busy_s.max() < search.best_s:
+                search = first_order.Search(problem, flow, busy_s, max(gap, FIRST_ORDER_GAP))
         search.run(deadline_s)
     if search.bound.proves(search.best_s, gap):
         return search.flow()

@@ -21,7 +21,7 @@ _SPARE_COLUMNS = 4000
 
 
 class Search:
-    """A solve that can be paused. `start` has one column a commodity, and keeps each resource `busy_s`."""
+    """A solve that can be paused. Its `start` keeps each resource `busy_s`."""
 
     def __init__(self, problem: Problem, start: Flow, busy_s: Floats, gap: float) -> None:
         self._problem, self._start, self._busy_s, self._gap = problem, start, busy_s, gap
@@ -76,11 +76,13 @@ class Search:
 
     def _enlist(self, overrun_s: Floats) -> None:
         resting = self._start.columns
-        joins = (resting.costs(overrun_s) > 0) & ~self._moved[resting.commodity]
-        if joins.any():
-            self._moved[resting.commodity[joins]] = True
-            self._add(resting.where(joins), self._start.bytes[joins])
-            self._add(self._problem.suggest(resting.commodity[joins], self.bound.time_s, 0))
+        new = np.zeros(len(self._moved), dtype=bool)
+        new[resting.commodity[resting.costs(overrun_s) > 0]] = True
+        new &= ~self._moved
+        if new.any():
+            self._moved |= new
+            self._add(resting.where(new[resting.commodity]), self._start.bytes[new[resting.commodity]])
+            self._add(self._problem.suggest(np.flatnonzero(new), self.bound.time_s, 0))
 
     def _price(self, overrun_s: Floats, costs: Floats) -> None:
         """Raise the bound, drop useless columns, and add cheaper ones."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -74,6 +74,12 @@ class Columns:
         )
 
 
+class Rough(NamedTuple):
+    columns: Columns
+    bytes: Floats
+    weights: Floats | None  # worth trying for a bound
+
+
 # The cost a byte of each commodity's cheapest route, and a way to build the routes of some of them.
 Priced = tuple[Floats, Callable[[Bools], Columns]]
 
@@ -99,8 +105,8 @@ class Problem(Capacities):
     price: Callable[[Floats, Ints], Priced]
     # Routes worth trying for some commodities, given a lower bound on the time and a number of spare columns.
     suggest: Callable[[Ints, float, int], Columns | None] = lambda *_: None
-    # A whole flow that relays freely, given a lower bound on the time and a deadline.
-    even_split: Callable[[float, float], tuple[Columns, Floats] | None] = lambda *_: None
+    # A quick flow that relays freely, given a lower bound on the time and a deadline.
+    rough: Callable[[float, float], Rough | None] = lambda *_: None
 
     def cheapest(self, weights: Floats, commodities: Ints, tie_break: Floats | float = 1.0) -> Priced:
         """Price under `weights`, with a trace of `tie_break` so that free detours are not taken."""

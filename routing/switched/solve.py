@@ -1,5 +1,6 @@
 """Route one matrix on a switched network."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ from routing.options import RouteOptions
 from routing.solution import Routed
 from routing.solvers.choose import optimise
 from routing.solvers.problem import EXACT, Bound, Columns, Flow, Problem
-from routing.switched.even import even_split
+from routing.switched.coarse import rough_flow
 from routing.switched.fold import fold
 from routing.switched.policies import first_usable
 from routing.switched.pricing import price
@@ -29,20 +30,11 @@ def route_switched(
     zones = zones_of(network)
     folded = fold(matrix, zones, asked)
     resources = Resources(folded, zones)
-    hb, nic = folded.hb_bytes_per_s, folded.nic_bytes_per_s
-    problem = Problem(
-        capacity=resources.join(hb, nic, zones.uplink_bytes_per_s),
-        base_bytes=resources.join(folded.asked.inside, np.zeros(folded.cells)),
-        commodity_bytes=folded.demands.bytes,
-        price=partial(price, resources),
-        suggest=resources.suggest,
-        even_split=partial(even_split, resources),
-    )
-    cut_s, on_hb, on_nic = best_cut(folded.asked, hb, np.stack([nic, nic]), folded.hb_size)
-    cut = Bound(cut_s, resources.join(on_hb, on_nic))
+    problem, cut = _problem(resources)
     columns = _first_routes(network, matrix, resources, problem, options.policy)
     if options.policy == "optimal":
-        flow = optimise(problem, columns, cut, options)
+        rough = partial(rough_flow, resources, partial(_solve_pooled, options))
+        flow = optimise(replace(problem, rough=rough), columns, cut, options)
     else:
         flow = Flow(columns=columns, bytes=folded.demands.bytes, bound=cut, method=options.policy)
 
@@ -60,6 +52,29 @@ def route_switched(
         method=flow.method,
         stopped_early=options.policy == "optimal" and not flow.bound.proves(time_s, options.gap),
         unfolder=SwitchedUnfolder(network, matrix, resources, problem, flow),
+    )
+
+
+def _problem(resources: Resources) -> tuple[Problem, Bound]:
+    folded = resources.folded
+    hb, nic = folded.hb_bytes_per_s, folded.nic_bytes_per_s
+    problem = Problem(
+        capacity=resources.join(hb, nic, resources.zones.uplink_bytes_per_s),
+        base_bytes=resources.join(folded.asked.inside, np.zeros(folded.cells)),
+        commodity_bytes=folded.demands.bytes,
+        price=partial(price, resources),
+        suggest=resources.suggest,
+    )
+    cut_s, on_hb, on_nic = best_cut(folded.asked, hb, np.stack([nic, nic]), folded.hb_size)
+    return problem, Bound(cut_s, resources.join(on_hb, on_nic))
+
+
+def _solve_pooled(options: RouteOptions, resources: Resources) -> Flow:
+    problem, cut = _problem(resources)
+    everyone = np.arange(len(problem.commodity_bytes))
+    columns = problem.cheapest(problem.seconds_per_byte, everyone)[1](everyone >= 0)
+    return optimise(
+        problem, columns, cut, replace(options, gap=options.gap / 2, time_limit_s=options.time_limit_s / 2)
     )
 
 

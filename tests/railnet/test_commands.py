@@ -86,6 +86,15 @@ def test_without_degrees_the_choice_is_printed(run):
     assert "chosen by search" in " ".join(run("compare --model llama3-8b --gpus 64").split())
 
 
+def test_fabrics_with_the_same_job_share_a_heading(run):
+    text = run(f"compare {SMALL} --fabric clos --fabric rail-only --fabric clos:nic_gbps=200")
+    assert [line for line in text.splitlines() if line.startswith("On ")] == [
+        "On rail-optimized, rail-only:",
+        "On rail-optimized:nic_gbps=200:",
+    ]
+    assert run(f"compare {SMALL}").startswith("32 h100 GPUs")
+
+
 def test_where_no_tier_is_dropped_nothing_is_saved(run):
     text = " ".join(
         run("compare --model llama3-405b --gpus 16384 --tp 8 --pp 16 --radix 256 --prices paper").split()

@@ -232,6 +232,17 @@ def test_an_even_split_balances_a_shift_round_missing_nics(gpus, hb_size, fail, 
     verify(network, matrix.to_numpy(), routed)
 
 
+@pytest.mark.parametrize("hb_gbps", [7200, 400])
+def test_domains_that_straddle_tapered_leaves(hb_gbps, monkeypatch):
+    """Bytes can pass from leaf to leaf through such domains, so the best paths are long and very many."""
+    monkeypatch.setattr(choose, "_EFFORT_FIRST", 0)
+    built = fabric("fat-tree", 648, 36, hb_gbps, radix=64, oversubscription=4)
+    matrix = TrafficMatrix.from_pairs(np.arange(648), (np.arange(648) + 100) % 648, 1e9)
+    routed = route(built.network(), matrix, RouteOptions(gap=0.01))
+    assert not routed.stopped_early
+    verify(built.network(), matrix.to_numpy(), routed)
+
+
 def test_the_checker_rejects_false_claims():
     network, matrix = flat_network(16), random_matrix(16, 0)
     routed, dense = route(network, matrix), matrix.to_numpy()
