@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 import railnet
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
-WIDTH, SCALE = 1280, 1.5
+WIDTH, SCALE = 1280, 1.25
 
 
 def main() -> None:

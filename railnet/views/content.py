@@ -48,8 +48,8 @@ class Card:
         layout = whole["layout"] | {
             "template": TEMPLATE,
             "title": {"text": text(self.title), "x": 0.01, "y": 1, "yanchor": "top", "pad": {"t": 14}},
-            "height": whole["layout"]["height"] + 80,
-            "margin": {"t": 110},
+            "height": whole["layout"]["height"] + 60,
+            "margin": whole["layout"].get("margin", {}) | {"t": 110},
         }
         return {"data": whole["data"], "layout": layout}
 
@@ -71,29 +71,43 @@ class Report:
 
 
 def _side_by_side(figures: Sequence[Spec], headings: Sequence[tuple[str, str]]) -> Spec:
+    """Two figures a row, with one menu and the first one's legend."""
+    rows, height = -(-len(figures) // 2), max(each["layout"]["height"] for each in figures)
     data: list[Spec] = []
-    layout: Spec = {"annotations": [], "showlegend": False}
+    layout: Spec = {
+        "annotations": [],
+        "height": rows * height,
+        "margin": {"l": 80, "b": 50},
+        "legend": {"y": 1 + 0.08 / rows},
+    }
     for at, (each, (name, _)) in enumerate(zip(figures, headings, strict=True)):
         own, number = each["layout"], str(at + 1) if at else ""
-        span = [(at + 0.06) / len(figures), (at + 0.94) / len(figures)]
+        row, column = divmod(at, 2)
+        width = 0.36 if each["data"][0]["type"] == "heatmap" else 0.45  # room for a colour bar
+        across = [0.55 * column, 0.55 * column + width]
+        up = [1 - (row + (0.8 if row < rows - 1 else 1)) / rows, 1 - row / rows]
         if "scene" in own:
-            layout[f"scene{number}"] = own["scene"] | {"domain": {"x": span}}
+            layout[f"scene{number}"] = own["scene"] | {"domain": {"x": across, "y": up}}
             place = {"scene": f"scene{number}"}
         else:
-            layout[f"xaxis{number}"] = own["xaxis"] | {"domain": span, "anchor": f"y{number}"}
-            layout[f"yaxis{number}"] = own["yaxis"] | {"anchor": f"x{number}"}
+            square = {"scaleanchor": f"x{number}"} if "scaleanchor" in own["yaxis"] else {}
+            layout[f"xaxis{number}"] = own["xaxis"] | {"domain": across, "anchor": f"y{number}"}
+            layout[f"yaxis{number}"] = own["yaxis"] | {"domain": up, "anchor": f"x{number}"} | square
             place = {"xaxis": f"x{number}", "yaxis": f"y{number}"}
-        data += [trace | place for trace in each["data"]]
-        above = {"x": sum(span) / 2, "y": 1, "xref": "paper", "yref": "paper", "xanchor": "center"}
-        layout["annotations"].append({"text": f"<b>{text(name)}</b>", "showarrow": False, **above})
-        layout |= {key: own[key] for key in ("height", "barmode", "uniformtext") if key in own}
+        for trace in each["data"]:
+            bar = {"colorbar": trace["colorbar"] | {"x": across[1]}} if "colorbar" in trace else {}
+            data.append(trace | place | bar | ({"showlegend": False} if at else {}))
+        above = {"x": sum(across) / 2, "y": up[1], "xref": "paper", "yref": "paper", "showarrow": False}
+        heading = {"text": f"<b>{text(name)}</b>", "xanchor": "center", "yanchor": "bottom"}
+        layout["annotations"].append(heading | above)
+        layout |= {key: own[key] for key in ("barmode", "uniformtext", "showlegend") if key in own}
     menus = [menu for each in figures for menu in each["layout"].get("updatemenus", ())]
     if menus:
         buttons = [
             twins[0] | {"args": [_joined([twin["args"][0] for twin in twins])]}
             for twins in zip(*(menu["buttons"] for menu in menus), strict=True)
         ]
-        layout["updatemenus"] = [menus[0] | {"buttons": buttons}]
+        layout["updatemenus"] = [menus[0] | {"buttons": buttons, **layout["legend"]}]
     return {"data": data, "layout": layout}
 
 

@@ -17,6 +17,7 @@ Spec = dict[str, Any]  # a figure, trace or layout, as Plotly's JSON has it
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#882255")
 BLUE, ORANGE, GREEN, PINK, SKY, VERMILION, INDIGO, WINE = PALETTE
 INK, SLATE, GREY, FAINT = "#1B2733", "#52606D", "#AEB8C2", "#E6EAEE"
+_OLIVE = "#999933"
 FAILED = "#B00020"  # always with a cross or a dash, so that colour is not the only sign
 # Viridis, darkest for the most. Its palest yellow is left out: it vanishes on white.
 SCALE = ("#B5DE2B", "#35B779", "#26828E", "#3E4989", "#440154")
@@ -101,7 +102,7 @@ def colour(index: int) -> str:
 
 def colours(names: Sequence[str]) -> list[str]:
     """A kind of parallelism keeps its colour in every view. Other names take the colours that are left."""
-    free = [each for each in PALETTE if each not in map(_OF_CAUSE.get, names)] or [SLATE]
+    free = [each for each in PALETTE if each not in map(_OF_CAUSE.get, names)] + [SLATE, _OLIVE]
     others = [name for name in names if name not in _OF_CAUSE]
     return [_OF_CAUSE.get(name) or free[others.index(name) % len(free)] for name in names]
 

@@ -66,7 +66,12 @@ def _timeline_card(runs: Sequence[tuple[str, Estimate]]) -> Card:
                 data += [trace | {"visible": at == 0} for trace in _span_traces(own, unit, scale)]
                 owners += [at, at]
     choices = [(name, {"visible": [owner == at for owner in owners]}) for at, (name, _) in enumerate(runs)]
-    rows = {"autorange": "reversed", "dtick": -(-stages // 16), "showgrid": False, "fixedrange": True}
+    rows = {
+        "autorange": "reversed",
+        "tickvals": list(range(0, stages, -(-stages // 16))),
+        "showgrid": False,
+        "fixedrange": True,
+    }
     return Card(
         name="timeline",
         title="Pipeline timeline",

@@ -18,6 +18,7 @@ from traffic.statistics import Summary, aggregate
 from traffic.units import format_bytes
 
 _MAX_CELLS = 192  # a side: each cell then has two pixels or more, so no diagonal is lost
+_MAX_RAILS = 256
 _MAX_KINDS = 8
 _MAX_BOUNDARIES = 32
 _WINDOW_BYTES = 1_500_000  # of the page, for the pairs that the window can move over
@@ -103,11 +104,11 @@ def _pairs_card(kinds: dict[str, TrafficMatrix], cluster: Cluster, title: str) -
         ],
         wide=True,
         script="traffic",
-        script_data=partial(_window_data, summed, blocks, gpus, side, size if size < side else 1),
+        script_data=partial(_window_data, summed, blocks, gpus, side, size),
     )
 
 
-def _window_data(summed: list[Pairs], blocks: list[list[Block]], gpus: int, side: int, snap: int) -> Spec:
+def _window_data(summed: list[Pairs], blocks: list[list[Block]], gpus: int, side: int, hb_size: int) -> Spec:
     """The matrix as differences, which deflate to little. If it is too irregular, only its first senders."""
     senders = gpus
     while True:
@@ -126,12 +127,12 @@ def _window_data(summed: list[Pairs], blocks: list[list[Block]], gpus: int, side
                 for pairs, end, own in zip(summed, ends, blocks, strict=True)
             ]
             if len(inner := packed(kinds)) <= _WINDOW_BYTES or senders <= side:
-                return {"gpus": gpus, "senders": senders, "side": side, "snap": snap, "kinds": inner}
+                return {"gpus": gpus, "senders": senders, "side": side, "hb_size": hb_size, "kinds": inner}
         senders = max(side, senders // 4)
 
 
 def _rails_card(kinds: dict[str, TrafficMatrix], cluster: Cluster) -> Card:
-    step, gpu = -(-cluster.rails // _MAX_CELLS), np.arange(cluster.gpus)
+    step, gpu = -(-cluster.rails // _MAX_RAILS), np.arange(cluster.gpus)
     cell, cells = gpu % cluster.rails // step, -(-cluster.rails // step)
     tables = {}
     for kind, matrix in kinds.items():
@@ -141,7 +142,12 @@ def _rails_card(kinds: dict[str, TrafficMatrix], cluster: Cluster) -> Card:
     return Card(
         name="rails",
         title="Rail to rail",
-        note="Bytes that leave their HB domain. Those off the diagonal need a spine or a relay.",
+        note="Bytes that leave their HB domain. "
+        + (
+            "Those off the diagonal need a spine or a relay."
+            if step == 1
+            else f"A cell sums {step} rails a side."
+        ),
         figures=[_heatmap(tables, "rail", step, cluster.rails, 1, height=380)],
     )
 
@@ -163,7 +169,7 @@ def _inside_domains(matrix: TrafficMatrix, domain: Ints) -> TrafficMatrix:
 
 
 def _heatmap(
-    tables: dict[str, Floats], what: str, step: int, count: int, domain: int, height: int = 520
+    tables: dict[str, Floats], what: str, step: int, count: int, domain: int, height: int = 500
 ) -> Spec:
     """One trace for all kinds together and, if there are several, one for each, on one log scale."""
     layers = {"all kinds": np.sum(list(tables.values()), axis=0)}
@@ -173,7 +179,9 @@ def _heatmap(
     low, high = (
         (math.floor(np.log10(busy.min())), math.floor(np.log10(busy.max())) + 1) if busy.size else (0, 1)
     )
-    ticks = list(range(low, high + 1, -(-(high - low) // 8)))
+    ticks = list(
+        range(min(low, 0), max(high, 18) + 1, -(-(high - low) // 12))
+    )  # a moved window has its own range
     near = "s near" if step > 1 else ""
     data: list[Spec] = [
         {
@@ -232,6 +240,7 @@ def _heatmap(
         data,
         height,
         showlegend=False,
+        margin={"l": 64, "r": 90},
         updatemenus=theme.menu("Traffic", choices),
         xaxis=theme.axis(f"Receiver ({what} number)", range=[first, last], constraintoward="right", **ruler),
         yaxis=theme.axis(f"Sender ({what} number)", range=[last, first], scaleanchor="x", **ruler),
@@ -239,7 +248,7 @@ def _heatmap(
 
 
 def _tick_step(count: int, domain: int) -> int:
-    step = domain if 2 * domain <= count else 1
+    step = domain if 4 * domain <= count else 1
     while count > step * (8 if count <= 1000 else 5):
         step *= 2
     return step

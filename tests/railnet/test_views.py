@@ -95,6 +95,20 @@ def test_every_result_gives_valid_figures_with_units_and_a_page(name, tmp_path):
     assert all(f'<article id="{view}"' in page for view in figures)
 
 
+def test_notebook_figures_keep_their_panels_apart(comparison):
+    figures = comparison.figures()
+    topology, pairs = figures["topology"], figures["traffic"]
+    assert [note.text for note in topology.layout.annotations] == [
+        "<b>rail-optimized</b>",
+        "<b>rail-only</b>",
+    ]
+    for figure in (topology, pairs):
+        assert figure.layout.xaxis.domain[1] < figure.layout.xaxis2.domain[0]
+        for button in figure.layout.updatemenus[0].buttons:
+            assert {len(values) for values in button.args[0].values()} == {len(figure.data)}
+    assert pairs.layout.yaxis2.scaleanchor == "x2"
+
+
 def test_a_result_without_views_says_so():
     with pytest.raises(InputError, match="no views"):
         railnet.catalog().figures()

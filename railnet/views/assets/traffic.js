@@ -27,7 +27,8 @@ function windowOf(kind, top, left, side) {
   return table;
 }
 
-scripts.traffic = async (card, { gpus, senders, side, snap, kinds: packedKinds }) => {
+scripts.traffic = async (card, { gpus, senders, side, hb_size: size, kinds: packedKinds }) => {
+  const snap = size < side ? size : 1;
   const kinds = await unpack(packedKinds);
   for (const kind of kinds) {
     kind.src = runningTotals(kind.src_step);
@@ -50,20 +51,28 @@ scripts.traffic = async (card, { gpus, senders, side, snap, kinds: packedKinds }
     const own = kinds.map((kind) => windowOf(kind, top, left, side));
     const all = own[0].map((row, y) => row.map((_, x) => own.reduce((sum, table) => sum + table[y][x], 0)));
     const tables = [all, ...own];
-    const busy = tables.flat(2).filter((size) => size > 0).map(Math.log10);
-    const shifted = (values, by) => values.map((value) => (value === null ? null : value + by));
+    const busy = tables.flat(2).filter((bytes) => bytes > 0).map(Math.log10);
+    const shifted = (values, by) => values.map((value) => value + by);
+    const edges = (start) =>
+      Array.from({ length: side - 1 }, (_, at) => start + at + 1)
+        .filter((gpu) => size > 1 && gpu % size === 0)
+        .map((gpu) => gpu - 0.5);
+    const lines = [
+      ...edges(left).flatMap((x) => [[x, top - 0.5], [x, top + side - 0.5], [null, null]]),
+      ...edges(top).flatMap((y) => [[left - 0.5, y], [left + side - 0.5, y], [null, null]]),
+    ];
     const data = first.data.map((trace, at) =>
       trace.type === "heatmap"
         ? {
             ...trace,
-            z: tables[at].map((row) => row.map((size) => (size > 0 ? Math.log10(size) : NaN))),
+            z: tables[at].map((row) => row.map((bytes) => (bytes > 0 ? Math.log10(bytes) : NaN))),
             customdata: tables[at],
             x0: left,
             y0: top,
-            zmin: Math.floor(busy.reduce((a, b) => Math.min(a, b), trace.zmin)),
-            zmax: Math.ceil(busy.reduce((a, b) => Math.max(a, b), trace.zmax)),
+            zmin: Math.floor(busy.reduce((a, b) => Math.min(a, b), busy[0] ?? trace.zmin)),
+            zmax: Math.floor(busy.reduce((a, b) => Math.max(a, b), busy[0] ?? trace.zmin)) + 1,
           }
-        : { ...trace, x: shifted(trace.x, left), y: shifted(trace.y, top) },
+        : { ...trace, x: lines.map(([x]) => x), y: lines.map(([, y]) => y) },
     );
     const { xaxis, yaxis } = first.layout;
     const layout = {

@@ -42,7 +42,8 @@ def topology_card(fabrics: Sequence[tuple[Machine, Mapping[str, Routed]]]) -> Ca
             for machine, picture in zip(machines, pictures, strict=True)
         ]
 
-    opens = "A box or node stands for a group: click it to open it. " * any(each.grouped for each in pictures)
+    grouped = any(each.grouped for each in pictures)
+    opens = "Click a group to open it. " if grouped else "Click two GPUs for their route. "
     loads = " A load is the share of a phase's time for which a link works." * bool(phases)
     return Card(
         name="topology",

@@ -1,10 +1,9 @@
 """A fabric of tiers, as scenes: each is a range of leaves, with what is above and below them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,34 +18,18 @@ from railnet.views.topology.canvas import (
     Canvas,
     Point,
     load_lines,
-    rail_colour,
     span,
 )
+from railnet.views.topology.facts import Facts, Range
 from railnet.views.topology.ports import Ports, draw_ports
 from railnet.views.topology.tree import Tree, tree_of
 from traffic.arrays import Ints, renumber
-from traffic.units import format_usd, to_gbps
+from traffic.units import to_gbps
 
-MAX_DRAWN_CABLES = 13_000  # a larger fabric opens down to single leaves, and no further
-_MAX_SCENES = 800
+MAX_DRAWN_CABLES = 13_000  # the groups of a larger fabric do not open into ports
+_MAX_SCENES = 160  # each takes a few milliseconds
 _PORT_GPUS, _LEAF_GPUS, _PORT_CABLES = 64, 256, 1024  # of one scene with every port
 _HALF = BOX_HEIGHT / 2
-
-Range = tuple[int, int]
-
-
-class _Group(NamedTuple):
-    """The devices of one tier over a range of places, and the cables that leave them."""
-
-    devices: int
-    name: str
-    colour: str
-    lines: list[str]
-    failed: bool
-    cables: int
-    loads: list[float]
-    cables_down: int
-    cable_tip: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +38,14 @@ class Tiered:
     survey: Survey
     rows: int  # of the tallest fabric beside it, so that tiers line up
     baseline: Fabric
-    _groups: dict[tuple[int, Range], _Group] = field(default_factory=dict)
 
     @cached_property
     def tree(self) -> Tree:
         return tree_of(self.survey.wiring)
+
+    @cached_property
+    def _facts(self) -> Facts:
+        return Facts(self.fabric, self.survey, self.tree)
 
     @property
     def grouped(self) -> bool:
@@ -91,7 +77,7 @@ class Tiered:
             figure = (
                 self._columns_scene(canvas, places) if cables is None else self._ports_scene(canvas, cables)
             )
-            found[key] = {"title": self._title(places), "figure": figure}
+            found[key] = {"title": self._facts.title(places), "figure": figure}
         return found
 
     def route_map(self) -> Spec:
@@ -167,7 +153,7 @@ class Tiered:
 
     def _ports_scene(self, canvas: Canvas, cables: Ints) -> Spec:
         drawn = draw_ports(canvas, self.fabric, self.survey, cables)
-        return canvas.rows_figure(self._row_names(drawn.shown), self.rows, {"visible": False})
+        return canvas.rows_figure(self._facts.row_names(drawn.shown), self.rows, {"visible": False})
 
     def _columns_scene(self, canvas: Canvas, places: Range) -> Spec:
         tree, columns = self.tree, self.tree.columns(*places)
@@ -177,7 +163,7 @@ class Tiered:
         for tier, bounds in enumerate(tree.bounds):
             whole = bounds[bounds.searchsorted(cuts)] == cuts
             kept = [cuts[0], *(cut for cut, on in zip(cuts[1:-1], whole[1:-1], strict=True) if on), cuts[-1]]
-            boxes = [(own, self._group(tier, tree.widened(tier, *own))) for own in pairwise(kept)]
+            boxes = [(own, self._facts.group(tier, tree.widened(tier, *own))) for own in pairwise(kept)]
             rows.append(
                 [
                     (x_of[a] + 0.006, x_of[b] - 0.006, (a, b), group)
@@ -192,7 +178,7 @@ class Tiered:
                     _key(own) if _key(own) in self._openings and (own != places or len(columns) == 1) else ""
                 )
                 tip = theme.hover(group.name, *group.lines, "Click to open" * bool(opens))
-                noun = self._noun(tier)
+                noun = self._facts.noun(tier)
                 label = counted(group.devices, noun) if right - left > 0.2 else f"{group.devices:,}"
                 groups = int(np.diff(tree.bounds[tier].searchsorted(tree.widened(tier, *own)))[0])
                 if tier > 1 and 1 < groups < group.devices and right - left > 0.4:
@@ -210,14 +196,14 @@ class Tiered:
                             canvas.cross(((left + right) / 2, tier + 0.5))
         self._draw_domains(canvas, places, columns)
 
-        rails = [span(*self._rails(column)) for column in columns]
+        rails = [span(*self._facts.rails(column)) for column in columns]
         by_rail = len(set(rails)) == len(rails)
         ticks = {
             "tickvals": [(at + 0.5) / len(columns) for at in range(len(columns))],
-            "ticktext": rails if by_rail else [self._leaf_numbers(column) for column in columns],
+            "ticktext": rails if by_rail else [self._facts.leaf_numbers(column) for column in columns],
         }
         title = "Rail" if by_rail else f"Number of the {theme.long_name(self.fabric.tier_names[1])}"
-        names = self._row_names([sum(box[3].devices for box in row) for row in rows])
+        names = self._facts.row_names([sum(box[3].devices for box in row) for row in rows])
         return canvas.rows_figure(names, self.rows, theme.axis(title, **ticks))
 
     def _draw_domains(self, canvas: Canvas, places: Range, columns: list[Range]) -> None:
@@ -245,91 +231,6 @@ class Tiered:
                 failed=bool(failed),
             )
         )
-
-    def _group(self, tier: int, places: Range) -> _Group:
-        if (tier, places) in self._groups:
-            return self._groups[tier, places]
-        survey, tree, wiring = self.survey, self.tree, self.survey.wiring
-        devices, cables = tree.devices_in(tier, *places), tree.uplinks_of(tier, *places)
-        speed = f"{to_gbps(self.fabric.link_bytes_per_s):g} Gb/s"
-        loads = survey.cable_load[:, cables].max(axis=1, initial=0).tolist()
-        below = self._loads_below(tier, places) if tier else loads
-        down, cables_down = devices[survey.device_down[devices]], int(survey.cable_down[cables].sum())
-        lowest, highest = self._rails(places)
-        usd = survey.device_usd[devices].sum()
-
-        self._groups[tier, places] = group = _Group(
-            devices=len(devices),
-            name=f"{counted(len(devices), self._noun(tier))}: {self._names(devices, tier)}",
-            colour=rail_colour(lowest, highest, self.fabric.cluster.rails),
-            lines=[
-                f"Rail{'s' * (lowest < highest)} {span(lowest, highest)}",
-                f"{counted(int(survey.device_ports[devices].sum()), 'port')} in use, at {speed}",
-                (format_usd(usd) + " for the NICs" * (not tier)) * bool(usd),
-                *load_lines(survey.phases, list(map(max, loads, below)), "Peak load"),
-                f"{len(down):,} down: {self._names(down, tier)}" if len(down) else "",
-            ],
-            failed=bool(len(down)),
-            cables=len(cables),
-            loads=loads,
-            cables_down=cables_down,
-            cable_tip=theme.hover(
-                f"{counted(len(cables), 'link')} up from the {theme.long_name(wiring.tier_names[tier])} tier",
-                f"{speed} each; {format_usd(survey.cable_usd[cables].sum())} with their optics",
-                *load_lines(survey.phases, loads, "Peak load"),
-                f"{cables_down:,} down" * bool(cables_down),
-            ),
-        )
-        return group
-
-    def _loads_below(self, tier: int, places: Range) -> list[float]:
-        cables = self.tree.uplinks_of(tier - 1, *places)
-        return list(self.survey.cable_load[:, cables].max(axis=1, initial=0).tolist())
-
-    def _names(self, devices: Ints, tier: int) -> str:
-        ordered = np.sort(devices).tolist()
-        shown = ordered if len(ordered) <= 3 else [*ordered[:2], ordered[-1]]
-        names = [self.survey.wiring.device_names[device] if tier else str(device) for device in shown]
-        return ", ".join(names if len(ordered) <= 3 else [*names[:2], "…", names[2]])
-
-    def _rails(self, places: Range) -> Range:
-        return int(self.tree.lowest_rail[slice(*places)].min()), int(
-            self.tree.highest_rail[slice(*places)].max()
-        )
-
-    def _leaf_numbers(self, places: Range) -> str:
-        """Those of the first plane."""
-        wiring, leaves = self.survey.wiring, self.tree.devices_in(1, *places)
-        leaves = leaves[wiring.device_plane[leaves] == 0]
-        ends = (
-            wiring.device_names[leaf].removeprefix(wiring.tier_names[1])
-            for leaf in (leaves.min(), leaves.max())
-        )
-        return span(*ends)
-
-    def _title(self, places: Range) -> str:
-        lowest, highest = self._rails(places)
-        gpus = len(self.tree.devices_in(0, *places))
-        on_rails = sum(
-            len(range(rail, self.fabric.cluster.gpus, self.fabric.cluster.rails))
-            for rail in range(lowest, highest + 1)
-        )
-        if gpus == on_rails:
-            return f"rail{'s' * (lowest < highest)} {span(lowest, highest)}"
-        return f"{'leaves' if places[1] - places[0] > 1 else 'leaf'} {self._leaf_numbers(places)}"
-
-    def _row_names(self, counts: list[int]) -> dict[float, str]:
-        names = {DOMAIN_ROW: "HB"}
-        for tier, count in enumerate(counts):
-            number, noun = counted(count, self._noun(tier)).split(" ", 1)
-            names[tier] = f"<b>{number}</b><br>{noun.replace(' ', '<br>')}"
-        return names
-
-    def _noun(self, tier: int) -> str:
-        name = self.fabric.tier_names[tier]
-        if name == "leaf" and len(self.tree.devices[1][1]) > self.fabric.switches_by_tier[0]:
-            return "leaf partition"  # rails share chassis
-        return {"nic": "GPU", "super": "super spine"}.get(name, theme.long_name(name))
 
 
 def _key(places: Range) -> str:

@@ -104,7 +104,9 @@ def draw_ports(canvas: Canvas, fabric: Fabric, survey: Survey, cables: Ints) -> 
                 if len(row) > 8 or not tier
                 else names[device]
             )
-            fits = len(short) * len(row) <= 64
+            fits = (
+                len(short) if len(row) <= 8 else len(names[row[-1]]) - len(wiring.tier_names[tier])
+            ) * len(row) <= 56
             canvas.box(
                 Box(
                     *extent[device],
@@ -154,7 +156,9 @@ def _draw_domains(
             "Priced with the GPUs",
         )
         name = (
-            f"domain {domain}" if len(domains) <= 4 else str(domain) * (len(str(domain)) * len(domains) <= 64)
+            f"domain {domain}"
+            if len(domains) <= 4
+            else str(domain) * (len(str(domains[-1][0])) * len(domains) <= 56)
         )
         canvas.box(
             Box(extent[own[0]][0], extent[own[-1]][1], DOMAIN_ROW, theme.FAINT, name, tip, failed=down)

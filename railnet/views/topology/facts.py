@@ -1,0 +1,128 @@
+"""What is said about a range of leaves and the tiers around it: counts, names, prices and loads."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from railnet.design.survey import Survey
+from railnet.fabrics import Fabric
+from railnet.views import theme
+from railnet.views.theme import counted
+from railnet.views.topology.canvas import (
+    DOMAIN_ROW,
+    load_lines,
+    rail_colour,
+    span,
+)
+from railnet.views.topology.tree import Tree
+from traffic.arrays import Ints
+from traffic.units import format_usd, to_gbps
+
+Range = tuple[int, int]
+
+
+class Group(NamedTuple):
+    """The devices of one tier over a range of places, and the cables that leave them."""
+
+    devices: int
+    name: str
+    colour: str
+    lines: list[str]
+    failed: bool
+    cables: int
+    loads: list[float]
+    cables_down: int
+    cable_tip: str
+
+
+@dataclass(frozen=True, eq=False)
+class Facts:
+    fabric: Fabric
+    survey: Survey
+    tree: Tree
+    _groups: dict[tuple[int, Range], Group] = field(default_factory=dict)  # upper tiers recur in many scenes
+
+    def group(self, tier: int, places: Range) -> Group:
+        if (tier, places) in self._groups:
+            return self._groups[tier, places]
+        survey, tree, wiring = self.survey, self.tree, self.survey.wiring
+        devices, cables = tree.devices_in(tier, *places), tree.uplinks_of(tier, *places)
+        speed = f"{to_gbps(self.fabric.link_bytes_per_s):g} Gb/s"
+        loads = survey.cable_load[:, cables].max(axis=1, initial=0).tolist()
+        below = self._loads_below(tier, places) if tier else loads
+        down, cables_down = devices[survey.device_down[devices]], int(survey.cable_down[cables].sum())
+        lowest, highest = self.rails(places)
+        usd = survey.device_usd[devices].sum()
+
+        self._groups[tier, places] = group = Group(
+            devices=len(devices),
+            name=f"{counted(len(devices), self.noun(tier))}: {self._names(devices, tier)}",
+            colour=rail_colour(lowest, highest, self.fabric.cluster.rails),
+            lines=[
+                f"Rail{'s' * (lowest < highest)} {span(lowest, highest)}",
+                f"{counted(int(survey.device_ports[devices].sum()), 'port')} in use, at {speed}",
+                (format_usd(usd) + " for the NICs" * (not tier)) * bool(usd),
+                *load_lines(survey.phases, list(map(max, loads, below)), "Peak load"),
+                f"{len(down):,} down: {self._names(down, tier)}" if len(down) else "",
+            ],
+            failed=bool(len(down)),
+            cables=len(cables),
+            loads=loads,
+            cables_down=cables_down,
+            cable_tip=theme.hover(
+                f"{counted(len(cables), 'link')} up from the {theme.long_name(wiring.tier_names[tier])} tier",
+                f"{speed} each; {format_usd(survey.cable_usd[cables].sum())} with their optics",
+                *load_lines(survey.phases, loads, "Peak load"),
+                f"{cables_down:,} down" * bool(cables_down),
+            ),
+        )
+        return group
+
+    def _loads_below(self, tier: int, places: Range) -> list[float]:
+        cables = self.tree.uplinks_of(tier - 1, *places)
+        return list(self.survey.cable_load[:, cables].max(axis=1, initial=0).tolist())
+
+    def _names(self, devices: Ints, tier: int) -> str:
+        ordered = np.sort(devices)
+        shown = ordered if len(ordered) <= 3 else [*ordered[:2], ordered[-1]]
+        names = [self.survey.wiring.device_names[device] if tier else str(device) for device in shown]
+        return ", ".join(names if len(ordered) <= 3 else [*names[:2], "…", names[2]])
+
+    def rails(self, places: Range) -> Range:
+        own = slice(*places)
+        return int(self.tree.lowest_rail[own].min()), int(self.tree.highest_rail[own].max())
+
+    def leaf_numbers(self, places: Range) -> str:
+        """Those of the first plane."""
+        wiring, leaves = self.survey.wiring, self.tree.devices_in(1, *places)
+        leaves = leaves[wiring.device_plane[leaves] == 0]
+        ends = (
+            wiring.device_names[leaf].removeprefix(wiring.tier_names[1])
+            for leaf in (leaves.min(), leaves.max())
+        )
+        return span(*ends)
+
+    def title(self, places: Range) -> str:
+        lowest, highest = self.rails(places)
+        gpus = len(self.tree.devices_in(0, *places))
+        on_rails = sum(
+            len(range(rail, self.fabric.cluster.gpus, self.fabric.cluster.rails))
+            for rail in range(lowest, highest + 1)
+        )
+        if gpus == on_rails:
+            return f"rail{'s' * (lowest < highest)} {span(lowest, highest)}"
+        return f"{'leaves' if places[1] - places[0] > 1 else 'leaf'} {self.leaf_numbers(places)}"
+
+    def row_names(self, counts: list[int]) -> dict[float, str]:
+        names = {DOMAIN_ROW: "HB"}
+        for tier, count in enumerate(counts):
+            number, noun = counted(count, self.noun(tier)).split(" ", 1)
+            names[tier] = f"<b>{number}</b><br>{noun.replace(' ', '<br>')}"
+        return names
+
+    def noun(self, tier: int) -> str:
+        name = self.fabric.tier_names[tier]
+        if name == "leaf" and len(self.tree.devices[1][1]) > self.fabric.switches_by_tier[0]:
+            return "leaf partition"  # rails share chassis
+        return {"nic": "GPU", "super": "super spine"}.get(name, theme.long_name(name))
