@@ -1,25 +1,38 @@
-"""Progress on stderr: one line that updates on a terminal, and a line for each tenth elsewhere."""
+"""What a long command is doing, on stderr."""
 
 import sys
-from typing import Self
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+
+from railnet.text import printable
 
 
-class Progress:
-    def __init__(self, what: str, total: int, done: int = 0) -> None:
-        self._what, self._total, self._done = what, total, done
-        self._live = sys.stderr.isatty()
+@contextmanager
+def status() -> Iterator[Callable[[str], None]]:
+    """One line that updates on a terminal. Anywhere else it says nothing."""
 
-    def __enter__(self) -> Self:
-        return self
+    def show(text: str) -> None:
+        if sys.stderr.isatty():
+            print(f"\r\x1b[K{printable(text)[:78]}", end="", file=sys.stderr, flush=True)
 
-    def __exit__(self, *_: object) -> None:
-        if self._live:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    try:
+        yield show
+    finally:
+        show("")
 
-    def advance(self) -> None:
-        self._done += 1
-        line = f"{self._done:,} of {self._total:,} {self._what}"
-        if self._live:
-            print(f"\r{line}", end="", file=sys.stderr, flush=True)
-        elif self._done * 10 // self._total > (self._done - 1) * 10 // self._total:
-            print(line, file=sys.stderr, flush=True)
+
+@contextmanager
+def counting(what: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
+    """Count finished items on the status line or, in a log, with a line for each tenth."""
+    numbers = count(done + 1)
+    with status() as show:
+
+        def advance() -> None:
+            number = next(numbers)
+            line = f"{number:,} of {total:,} {what}"
+            show(line)
+            if not sys.stderr.isatty() and number * 10 // total > (number - 1) * 10 // total:
+                print(line, file=sys.stderr, flush=True)
+
+        yield advance

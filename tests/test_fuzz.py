@@ -15,6 +15,10 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+import railnet
+from railnet.options.commands import COMMANDS
+from railnet.options.reading import plain, read_axes
+from tests.support import ROOT
 from tests.traffic.test_matrix_files import SAME, SQUARE, mixed_matrix, saved_by
 from tests.trainsim.test_models import SMALL, config
 from tests.trainsim.test_nccl_logs import VARIANTS, json_report, log_text, unnamed
@@ -213,3 +217,50 @@ def test_no_style_is_silently_misread(tmp_path, rng):
             continue
         assert re.search(r"line \d+.*could (mean|be)", message), data
     assert read > 0.9 * ROUNDS
+
+
+def test_damaged_studies(tmp_path, rng):
+    def read(path):
+        return read_axes(path, {}, COMMANDS["sweep"].options, lists=True)
+
+    seeds = [path.read_text() for path in sorted((ROOT / "examples").glob("*.toml"))]
+    for axes in survivors(read, seeds, tmp_path / "study.toml", rng):
+        assert all(isinstance(gpus, int) for gpus in axes.get("gpus", ()))
+        json.dumps(plain(axes), allow_nan=False)
+
+
+def test_odd_option_values(rng):
+    """Any value of any option gives an answer or a clear error."""
+    values = (
+        0,
+        1,
+        2,
+        3,
+        7,
+        -1,
+        0.5,
+        1e-9,
+        1e9,
+        1e300,
+        True,
+        "x",
+        "2x2",
+        "nic:0",
+        "clos",
+        "torus",
+        "dlrm",
+        [],
+        {},
+    )
+    names = sorted(set(COMMANDS["estimate"].options) - {"time_limit", "gap", "html"})
+    outcomes = set()
+    for _ in range(ROUNDS):
+        options = {"model": "llama3-8b", "gpus": 16, "tp": 4, "gap": 0.05}
+        options |= {name: rng.choice(values) for name in rng.sample(names, rng.choice((1, 1, 2)))}
+        try:
+            result = railnet.estimate(**options)
+            json.dumps([str(result), result.to_dict()], allow_nan=False)
+            outcomes.add(result.iteration_s > 0)
+        except (InputError, railnet.NoAnswerError):
+            outcomes.add("refused")
+    assert outcomes == {True, "refused"}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -9,6 +10,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import ValidationError
 
 from railnet.catalogs.entries import AcceleratorEntry, Dtype, Entry
+from railnet.options.values import real
 from traffic.errors import InputError, unknown_name
 from traffic.files.text import quoted, read_text, read_toml
 
@@ -27,6 +29,10 @@ class CatalogFile:
     def read(cls, path: str | Path) -> "CatalogFile":
         file = cls(path, read_toml(path))
         tables = file._table(file.tables)
+        if not tables:
+            raise InputError(
+                f"{path} is empty, but a catalog adds or changes something. Check that it was saved."
+            )
         version = tables.pop("version", VERSION)
         if version != VERSION or isinstance(version, bool):
             raise file.error(
@@ -51,7 +57,7 @@ class CatalogFile:
         return InputError(f"{self.path}{line}: {message}")
 
     def _table(self, value: object, *keys: str) -> dict[str, Any]:
-        """The table under `keys`, with its own keys in lower case."""
+        """The table under `keys`, with its own keys in lower case and quoted numbers as numbers."""
         if not isinstance(value, dict):
             name = ".".join(keys)
             raise self.error(
@@ -62,6 +68,9 @@ class CatalogFile:
             if key.strip().lower() in table:
                 raise self.error(f"{quoted(key)} is given twice, in different case. Keep one.", *keys, key)
             table[key.strip().lower()] = entry
+            if isinstance(entry, str) and key.strip().lower() not in ("source", "like", "kin"):
+                with suppress(ValueError):
+                    table[key.strip().lower()] = real(entry)
         return table
 
     def entries(self, section: str, kind: type[E], known: Mapping[str, E], like: str = "") -> dict[str, E]:

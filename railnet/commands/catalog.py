@@ -46,6 +46,7 @@ class CatalogResult(Result):
         ]
         return {
             **{section: [entry.model_dump() for entry in each.values()] for section, each in entries.items()},
+            "failures": known.failures.model_dump(),
             "models": models,
             "fabrics": list(KINDS),
             "workloads": list(WORKLOADS),

@@ -97,7 +97,8 @@ def describe_cluster(machine: Machine) -> str:
     text = f"{machine.gpus:,} {given['accelerator']} GPUs"
     if "nic" not in machine.fabric.tier_names:
         return text
-    return f"{text} in HB domains of {given['hb_size']}; HB {given['hb_gbps']:g} Gb/s and NIC {given['nic_gbps']:g} Gb/s a GPU"
+    rates = f"HB {given['hb_gbps']:g} Gb/s and NIC {given['nic_gbps']:g} Gb/s a GPU"
+    return f"{text} in HB domains of {given['hb_size']}; {rates}"
 
 
 def run(study: Study) -> FabricResult:

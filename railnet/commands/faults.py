@@ -10,10 +10,10 @@ from railnet.commands.fabric import describe_cluster
 from railnet.design.design import design
 from railnet.design.machine import Machine, machines
 from railnet.options.study import Study
+from railnet.progress import status
 from railnet.reliability.outlook import Outlook, outlook
 from railnet.reliability.scenarios import TIME_LIMIT_S, TRIAL_GAP, Scenario
 from railnet.result import Result
-from railnet.status import status
 from railnet.text import paragraph, percent, sections, table
 from traffic.errors import InputError, NoAnswerError
 from traffic.units import MAX_GPUS, format_seconds

@@ -14,13 +14,13 @@ from railnet.design.verdict import savings
 from railnet.fabrics import FabricSpec
 from railnet.options.study import Study
 from railnet.options.values import spelled_all
+from railnet.progress import status
 from railnet.sizing.answer import Alternative, Binding, Carried, Sizer
 from railnet.sizing.question import CAPS, limits_of, matrices_of, templates_of
 from railnet.sizing.reach import most_gpus, most_gpus_for_traffic
 from railnet.sizing.regret import Upgrade, upgrades
 from railnet.sizing.search import Limits
 from railnet.sizing.shapes import has_spine, switched
-from railnet.status import status
 from railnet.text import paragraph, percent, sections, table
 from traffic.errors import InputError, NoAnswerError
 from traffic.units import MAX_GPUS, format_seconds, format_usd, format_watts

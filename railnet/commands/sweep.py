@@ -9,7 +9,7 @@ from typing import Any
 from railnet.options.reading import plain
 from railnet.options.study import OPTIONS, Study
 from railnet.options.values import as_tuple, spelled
-from railnet.progress import Progress
+from railnet.progress import counting
 from railnet.result import Result
 from railnet.sweeping.journal import Journal, point_keys
 from railnet.sweeping.points import grid, pareto
@@ -52,7 +52,7 @@ class SweepResult(Result):
                 for row in failed[:1]
             ),
             *(
-                f"there are warnings on {len(warned)} of the points. The first, point {row['point']}: {row['warnings'][0]}"
+                f"{len(warned)} of the points gave warnings. The first, point {row['point']}: {row['warnings'][0]}"
                 for row in warned[:1]
             ),
         )
@@ -110,14 +110,14 @@ def run(fixed: Study, axes: Mapping[str, Sequence[Any]]) -> SweepResult:
     results = {key: journal.done[key] for key in keys if key in journal.done} if journal else {}
     resumed = sum(key in results for key in keys)
     pending = {key: study for key, study in zip(keys, located, strict=True) if key not in results}
-    with Progress("points", len(results) + len(pending), len(results)) as progress:
+    with counting("points", len(results) + len(pending), len(results)) as advance:
         for key, result in run_points(pending, fixed.scheduler, fixed.workers):
             if isinstance(result, Exception):  # not the design's fault, so a later run tries it again
                 result = {"error": f"the worker failed: {type(result).__name__}: {result}"}
             elif journal:
                 journal.record(key, plain(replace(pending[key], out=None, html=None).given()), result)
             results[key] = result
-            progress.advance()
+            advance()
 
     rows = [
         {"point": at, **{name: _swept(name, getattr(study, name)) for name in axes}, **results[key]}

@@ -186,7 +186,7 @@ def best_designs(machine: Machine, name: str, study: Study, top: int) -> tuple[l
             refusal = error
     if refusal and not found:
         raise refusal
-    return [each for _, each in sorted(found, key=lambda entry: entry[0])][:top], plans.bounded
+    return [each for _, each in sorted(found, key=lambda entry: entry[0])][:top], plans.feasible
 
 
 def _wired(plain: Design) -> Design:

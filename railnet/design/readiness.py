@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import permutations
 from typing import Any
 
 from railnet.design import jobs
 from railnet.design.design import Design
+from railnet.design.machine import Machine
 from railnet.options.values import spelled
 from traffic.errors import InputError, NoAnswerError
 from trainsim import llm, nccl
@@ -69,7 +71,7 @@ def _remedies(design: Design) -> Iterator[str]:
     if isinstance(workload, LlmTraining) and not others:
         if order := _working_order(design, workload.job):
             yield f"--order {order}"
-        elif (rails == 1 or design.searched) and (layout := _working_layout(design)):
+        elif (rails == 1 or design.searched) and (layout := _working_layout(machine)):
             yield layout
     yield f"--rails {rails}"
 
@@ -87,11 +89,12 @@ def _working_order(design: Design, job: llm.Job) -> str | None:
     return None
 
 
-def _working_layout(design: Design) -> str | None:
-    (study,) = jobs.job_studies(design.machine).values()
+@lru_cache(maxsize=1)  # all the plans of one search share it
+def _working_layout(machine: Machine) -> str | None:
+    (study,) = jobs.job_studies(machine).values()
     free: dict[str, Any] = dict.fromkeys(("tp", "cp", "ep", "etp", "pp", "dp", "vpp", "shard_size", "order"))
     try:
-        job = jobs.search(replace(study, stock_nccl=True, **free), design.machine, 1).jobs[0]
+        job = jobs.search(replace(study, stock_nccl=True, **free), machine, 1).jobs[0]
     except (NoAnswerError, InputError):
         return None
     chosen = _degrees(job) | {name: getattr(job.layout, name) for name in ("micro_batch", "zero", "order")}

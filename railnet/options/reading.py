@@ -57,7 +57,7 @@ def _settings(
     for name, value in pairs:
         if name != "name" and name not in known:
             raise unknown_name(f"key of a {what}", name, (*known, "name"))
-        parsed = spelled(value) if name == "name" else parse(name, value, folder)
+        parsed = (spelled(value).strip() or None) if name == "name" else parse(name, value, folder)
         if name in found and name != "fail":
             raise InputError(f"a {what} gives {name} twice, as {found[name]} and {parsed}. Keep one.")
         if parsed is not None:

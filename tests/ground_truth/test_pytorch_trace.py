@@ -20,7 +20,6 @@ for line in LINES:
         CASES[line["case"]] = (line["job"], calls := [])
     else:
         calls.append(line)
-SEQUENCE_PARALLEL = CASES.pop("tp with sequence parallelism")
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +73,7 @@ def test_every_group_moves_the_recorded_buffers(model, h100, case):
 
 def test_sequence_parallelism_differs_by_megatrons_second_gather(model, h100):
     """Megatron gathers each block's input again for its weight gradient; DTensor keeps it in memory."""
-    job, calls = SEQUENCE_PARALLEL
+    job, calls = CASES["tp with sequence parallelism"]
     expected = recorded(calls)
     blocks = 2 * model.layers + 1
     expected["tp", "all_gather", (0, 1, 2, 3)] += (

@@ -128,6 +128,12 @@ def test_a_mistake_is_named_with_its_line(load, old, new, message):
         load(QUOTES.replace(old, new))
 
 
+def test_quoted_numbers_are_numbers_and_an_empty_file_is_a_mistake(load):
+    assert load('version = "1"\n[switches.qm9700]\nusd = "30,000"\n').switches["qm9700"].usd == 30_000
+    with pytest.raises(InputError, match="is empty"):
+        load("")
+
+
 def test_mangled_files_give_a_bill_or_a_message(load):
     values = [
         "0",

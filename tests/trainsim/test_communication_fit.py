@@ -30,7 +30,7 @@ def synthetic(constants, machines):
     rows = [
         Measurement(accelerator=H100, op=op, gpus=gpus, gpus_per_host=per_host, bytes=size, time_s=1)
         for gpus, per_host in machines
-        for op in ("all_reduce", "all_gather")
+        for op in ("all_reduce", "all_gather", "shift")
         for size in (2**27, 2**30, 2**33)
     ]
     return [replace(row, time_s=time_s) for row, time_s in zip(rows, predict_s(rows, constants), strict=True)]
@@ -44,6 +44,7 @@ def test_the_fit_recovers_known_constants():
         "nic_step_s": 15e-6,
         "in_switch_speedup": 1.4,
         "fill_blocks": 0.4,
+        "send_share": 0.5,
     }
     rows = synthetic(shipped_constants().overridden(truth), [(8, 8), (4, 1), (32, 8)])
     assert fit(rows).to_dict() == pytest.approx(truth, rel=0.05)

@@ -49,7 +49,7 @@ def test_equal_stages_take_exactly_the_simulated_time(schedule):
 
 
 @pytest.mark.parametrize(
-    ("schedule", "worst"), [("gpipe", 1e-9), ("1f1b", 1e-9), ("interleaved", 0.08), ("zero-bubble", 0.005)]
+    ("schedule", "worst"), [("gpipe", 1e-9), ("1f1b", 1e-9), ("interleaved", 0.06), ("zero-bubble", 0.005)]
 )
 def test_unequal_stages_come_close_to_it(schedule, worst):
     errors = []

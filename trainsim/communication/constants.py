@@ -16,6 +16,7 @@ BOUNDS = {
     "nic_step_s": (0.0, 1e-4),
     "in_switch_speedup": (1.0, 2.0),
     "fill_blocks": (0.0, 16.0),
+    "send_share": (0.05, 1.0),
 }
 
 
@@ -27,6 +28,7 @@ class CommunicationConstants:
     nic_step_s: float  # and of one between domains
     in_switch_speedup: float  # of an all-reduce's HB stage, over a ring, when the HB switch does the sums
     fill_blocks: float  # of a buffer's blocks, one a domain, those whose HB and NIC stages do not overlap
+    send_share: float = 1.0  # of a NIC's payload rate, what one send's few channels can use
 
     def __post_init__(self) -> None:
         for name, (low, high) in BOUNDS.items():

@@ -40,7 +40,7 @@ class Pattern:
     stage_speedup: float  # from in-switch reduction
     latency_s: float
     port_s: float  # at the busiest port, with no relaying and no contention
-    mesh_s: float  # on the busiest link of a full-mesh domain
+    floor_s: float  # that no routing shortens: on one link of a full-mesh domain, or on one send's channels
     exposed_s: float  # of the shorter stage
 
 
@@ -55,7 +55,7 @@ class Plan:
         """Given the time that the pattern takes on the network."""
         pattern = self.pattern
         return self.passes * (
-            pattern.latency_s + size_bytes * (max(routed_s, pattern.mesh_s) + pattern.exposed_s)
+            pattern.latency_s + size_bytes * (max(routed_s, pattern.floor_s) + pattern.exposed_s)
         )
 
     def unhindered_s(self, size_bytes: float) -> float:
@@ -171,12 +171,14 @@ class Planner:
         # A torus has neither an HB switch nor stages, and its accelerator may have no NIC.
         hb_s, stage_s = (float(load.max()) / hb_rate if load.any() else 0.0 for load in (hb, stage))
         nic_s = 0.0 if self.shape or not nic_rate else float(nic.max()) / nic_rate
-        mesh_s = 0.0
+        floor_s = 0.0
         if self.accelerator.hb_topology == "mesh" and hb_s:
             # A collective spreads its bytes over the links among its members; a send has one link.
             pieces = self._pieces(unit.groups)
             links = 1 if unit.op in POINT_TO_POINT else np.maximum(pieces.size - 1, 1)[pieces.piece_of]
-            mesh_s = float((hb[:, pieces.gpu] / links).max()) * (size - 1) / hb_rate
+            floor_s = float((hb[:, pieces.gpu] / links).max()) * (size - 1) / hb_rate
+        if unit.op in POINT_TO_POINT and constants.send_share < 1:
+            floor_s = max(floor_s, nic_s / constants.send_share)
         # Stages are pipelined over one block of the buffer for each domain, and cannot overlap while the
         # pipeline fills. Halving and doubling has no pipeline: each round waits for the last.
         exposure = min(1.0, constants.fill_blocks / self._pieces(unit.groups).most_domains)
@@ -187,7 +189,7 @@ class Planner:
             stage_speedup=speedup,
             latency_s=lowered.hb_steps * constants.hb_step_s + lowered.nic_steps * constants.nic_step_s,
             port_s=max(hb_s, nic_s),
-            mesh_s=mesh_s,
+            floor_s=floor_s,
             exposed_s=exposure * min(stage_s, nic_s),
         )
 

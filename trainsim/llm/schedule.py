@@ -1,5 +1,6 @@
 """Pipeline schedules: their length in closed form, the order of their steps, and a simulation of them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,11 @@ class Pipeline(NamedTuple):
     def rounds(self) -> int:
         """An interleaved stage runs a round of at least `stages` micro-batches on a chunk before the next."""
         return self.micro_batches if self.chunks == 1 else max(1, self.micro_batches // self.stages)
+
+    @property
+    def fill_chunk(self) -> float:
+        """The chunk that paces filling and draining, in mean chunks. Only some steps wait for the largest."""
+        return math.sqrt(self.unevenness)
 
     def warm_up(self, stage: int) -> int:
         """Forward steps that a stage runs before it starts to alternate."""
@@ -50,7 +56,7 @@ def length(pipeline: Pipeline, loads: Sequence[Load]) -> tuple[float, int]:
     It is the longest of the paths that fill the pipeline up to one stage, do all the work of that stage and
     drain. That is exact for equal stages, and close for unequal ones.
     """
-    schedule, stages, chunks, batches, unevenness = pipeline
+    schedule, stages, chunks, batches, _ = pipeline
     if schedule == "gpipe":
         forward_s = max(load.forward_s for load in loads)
         backward_s = max(load.backward_s for load in loads)
@@ -62,12 +68,12 @@ def length(pipeline: Pipeline, loads: Sequence[Load]) -> tuple[float, int]:
     total_s = 0.0
     for count, forward_s, backward_s, _ in loads:
         total_s += count * (forward_s + backward_s)
-    longest_s, pace, before_s, first = 0.0, 0, 0.0, 0
+    longest_s, pace, before_s, first, fill_chunk = 0.0, 0, 0.0, 0, pipeline.fill_chunk
     for index, (count, forward_s, backward_s, _) in enumerate(loads):
         step_s = forward_s + backward_s
         if chunks > 1:
             time_s = max(
-                batches * step_s + (total_s - step_s) / chunks * unevenness,
+                batches * step_s + (total_s - step_s) / chunks * fill_chunk,
                 total_s + (batches - 1) * step_s / chunks,
             )
         else:

@@ -24,6 +24,7 @@ class Stack:
     fused_accumulation: bool = False
     scatter_pipeline: bool = False
     per_op_recompute: bool = False
+    keep_gathered: bool = False
     half_gradients: tuple[str, ...] = ()
 
 

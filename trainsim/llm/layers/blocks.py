@@ -42,6 +42,7 @@ class Shape(NamedTuple):
     per_op_recompute: bool = False
     eight_bit: bool = False
     dispatch_bytes: int = ACTIVATION_BYTES
+    keep_gathered: bool = False
 
 
 def shape_of(job: Job) -> Shape:
@@ -61,6 +62,7 @@ def shape_of(job: Job) -> Shape:
         job.stack.per_op_recompute,
         DTYPE_BYTES[job.dtype] == 1,
         DTYPE_BYTES[job.dispatch_dtype],
+        job.stack.keep_gathered and layout.sequence_parallel and layout.recompute == "none",
     )
 
 
@@ -138,6 +140,11 @@ def block(name: str, shape: Shape) -> Block:
     return result
 
 
+def _program(name: str, shape: Shape) -> str:
+    text = _text(name, shape)
+    return text.replace("regather(normed)", "reshape(normed)") if shape.keep_gathered else text
+
+
 def _text(name: str, shape: Shape) -> str:
     model = shape.model
     dropout = not model.gated_mlp  # GPT-style models train with dropout, and their successors without
@@ -206,7 +213,7 @@ def _sizes(name: str, shape: Shape) -> dict[str, float]:
 class _Sizer:
     def __init__(self, name: str, shape: Shape) -> None:
         self.shape = shape
-        self.derivation = programs.derivation(_text(name, shape), shape.sequence_parallel)
+        self.derivation = programs.derivation(_program(name, shape), shape.sequence_parallel)
         self.mesh = {"dp": 1, "edp": 1, "tp": shape.tp, "cp": shape.cp, "ep": shape.ep, "etp": shape.etp}
         self.sizes = _sizes(name, shape)
         layout = programs.layout(shape.sequence_parallel)

@@ -39,7 +39,8 @@ class Plans:
     jobs: tuple[Job, ...]
     estimates: tuple[Estimate, ...]
     evaluated: int  # layouts timed in full, with routing
-    bounded: int  # layouts, and families of them, that got a lower bound
+    bounded: int  # lower bounds worked out, for layouts and for families of them
+    feasible: int  # different layouts that fit, and got a time or a bound
 
 
 class _Filter:
@@ -78,7 +79,7 @@ def search(
     heap = [(0.0, next(serial), 0, job) for job in space.layers()]
     found: dict[tuple[int, ...], Job] = {}
     evaluated, unroutable = 0, ""
-    allowed = _Filter(accept)
+    allowed, feasible = _Filter(accept), set()
     while heap and len(found) < top:
         bound_s, _, level, job = heapq.heappop(heap)
         layout = job.layout
@@ -95,6 +96,8 @@ def search(
             elif level < routing:
                 branch, bound = levels[level]
                 for child in branch(job) if branch else (job,):
+                    if branch and level > _PIPELINES:
+                        feasible.add(child.layout)
                     heapq.heappush(
                         heap, (max(bound_s, bound(child, bound_s)), next(serial), level + 1, child)
                     )
@@ -108,7 +111,13 @@ def search(
             unroutable or (_REFUSED if allowed.has_refused else _why_none(space, communicator))
         )
     estimates = tuple(report(job, communicator.accelerator, exact) for job in found.values())
-    return Plans(jobs=tuple(found.values()), estimates=estimates, evaluated=evaluated, bounded=next(serial))
+    return Plans(
+        jobs=tuple(found.values()),
+        estimates=estimates,
+        evaluated=evaluated,
+        bounded=next(serial),
+        feasible=len(feasible),
+    )
 
 
 def _levels(space: Space, communicator: Communicator, timer: Timer) -> list[tuple[Branch | None, Bound]]:
@@ -143,10 +152,11 @@ def _busy_s(timer: Timer, job: Job, experts: bool = False) -> float:
 
 def _with_bubble_s(job: Job, busy_s: float) -> float:
     """Equal stages make the shortest interleaved pipeline. Plain 1F1B can gain from a heavy first one."""
-    _, stages, chunks, batches, unevenness = job.pipeline
-    if chunks == 1 or batches * chunks < unevenness:
+    pipeline = job.pipeline
+    _, stages, chunks, batches, _ = pipeline
+    if chunks == 1 or batches * chunks < pipeline.fill_chunk:
         return busy_s
-    return busy_s * (1 + (stages - 1) * unevenness / (chunks * batches))
+    return busy_s * (1 + (stages - 1) * pipeline.fill_chunk / (chunks * batches))
 
 
 def _why_none(space: Space, communicator: Communicator) -> str:
