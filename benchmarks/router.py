@@ -73,7 +73,7 @@ def main() -> None:
         "--baseline-hb-sizes", type=int, nargs="*", default=[8], help="each may take 20 minutes"
     )
     baseline_sizes = parser.parse_args().baseline_hb_sizes
-    railnet.route(random_matrix(256, 1.0), gap=0.01)  # imports are not part of either side's time
+    railnet.route(random_matrix(2048, 1.0))  # imports are not part of either side's time
     print("| K | HB:NIC | GPUs | HiGHS | 1% gap | Speed-up | 0.1% gap | Peak memory |\n" + "|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as folder:
         for hb_size in (8, 72, 256):
@@ -109,7 +109,8 @@ def main() -> None:
         flags = "--gpus", 131_072, "--hb-size", hb_size, "--json"
         cpu_s, peak_mb, output = command("route", "--pattern", "all-to-all", "--bytes", "1e6", *flags)
         print(
-            f"all-to-all, 131,072 GPUs, K = {hb_size}: {cpu_s:.2f} s, {peak_mb:.0f} MB, gap {json.loads(output)['gap']:.1g}"
+            f"all-to-all, 131,072 GPUs, K = {hb_size}: {cpu_s:.2f} s, {peak_mb:.0f} MB, "
+            f"gap {json.loads(output)['gap']:.1g}"
         )
     cpu_s, peak_mb, _ = command(
         "route", "--pattern", "all-to-all", "--bytes", "1e6", "--fabric", "twisted-torus:shape=8x16x16"

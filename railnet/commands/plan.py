@@ -61,7 +61,8 @@ class PlanResult(Result):
                 rows,
                 0,
             ),
-            f"{self.count:,} layouts that fit were timed, or ruled out by a bound on their time.\n{best.describe_accuracy()}",
+            f"{self.count:,} layouts that fit were timed, or ruled out by a bound on their time.",
+            best.describe_accuracy(),
         )
 
 

@@ -30,7 +30,8 @@ def _money(machine: Machine, baseline: Machine) -> str:
     ours, theirs = machine.fabric, baseline.fabric
     usd, watts = baseline.bill.cost_usd - machine.bill.cost_usd, baseline.bill.power_w - machine.bill.power_w
     if not (ours.tiers and theirs.tiers):
-        why = f"it has {ours.switches:,} switches and {ours.links:,} links, not {theirs.switches:,} and {theirs.links:,}"
+        why = f"it has {ours.switches:,} switches and {ours.links:,} links, "
+        why += f"not {theirs.switches:,} and {theirs.links:,}"
     elif ours.tiers != theirs.tiers:
         why = f"it needs {ours.tiers} switch tier{'s' * (ours.tiers > 1)}, not {theirs.tiers}"
     elif (ours.switches, ours.links) != (theirs.switches, theirs.links):
@@ -46,7 +47,8 @@ def _money(machine: Machine, baseline: Machine) -> str:
     if cost > 0:
         change = f"saves {amount} and {energy}" if power >= 0 else f"saves {amount} but draws {energy} more"
         return f"{change} against {baseline.label}, because {why}"
-    return f"costs {amount} more and draws {energy} {'less' if power > 0 else 'more'} than {baseline.label}, because {why}"
+    draws = f"draws {energy} {'less' if power > 0 else 'more'}"
+    return f"costs {amount} more and {draws} than {baseline.label}, because {why}"
 
 
 def _speed(design: Design, baseline: Design) -> str:

@@ -150,7 +150,7 @@ def _descend(
     scale = np.sqrt(size * size.mean())[owner]
 
     def work_s(flow: Floats) -> Floats:
-        return np.asarray(spread @ flow) * per_byte
+        return np.asarray((spread @ flow) * per_byte)
 
     def overrun(moved_s: Floats) -> tuple[Floats, float]:
         over_s = np.maximum(moved_s + slack_s, 0)
