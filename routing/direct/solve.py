@@ -72,7 +72,8 @@ class _Unfolder:
     busy_s: Floats  # by arc
 
     def weights(self) -> dict[str, Floats]:
-        return self._by_name(self.flow.bound.weights[self.routes.symmetry.orbit_of_arc])
+        on_arcs = self.flow.bound.weights[self.routes.symmetry.orbit_of_arc]
+        return self._by_name(on_arcs * (self.routes.graph.capacity > 0))
 
     def loads(self) -> dict[str, Floats]:
         network, busy_s = self.routes.graph.network, self._by_name(self.busy_s)

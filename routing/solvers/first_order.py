@@ -28,7 +28,10 @@ class Search:
         self._random = np.random.default_rng(0)
         # Commodities that have had to move, with their columns and bytes.
         self._moved = np.zeros(len(problem.commodity_bytes), dtype=bool)
-        self._columns, self._bytes = start.columns.where(self._moved), np.empty(0)
+        self._columns, self._bytes = (
+            start.columns.where(np.zeros(len(start.columns), dtype=bool)),
+            np.empty(0),
+        )
         self._steps, self._stalled, self._effort, self._last_gap = float(_STEPS[0]), 0, 0, np.inf
         self._slow = False
         self.bound = start.bound

@@ -243,6 +243,30 @@ def test_domains_that_straddle_tapered_leaves(hb_gbps, monkeypatch):
     verify(built.network(), matrix.to_numpy(), routed)
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_odd_fabrics_and_lopsided_matrices_through_every_solver(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    monkeypatch.setattr(choose, "LP_COMMODITIES", random.choice([0, 0, 600]))
+    monkeypatch.setattr(choose, "_EFFORT_FIRST", 0)
+    if seed % 3:
+        kind, spec = (
+            random.choice(["rail-only", "clos", "fat-tree"]),
+            {"radix": 8, "planes": random.integers(1, 3)},
+        )
+        spec |= {"oversubscription": random.integers(1, 4), "rails": random.choice([1, 2, 4])}
+        built = fabric(
+            kind, random.integers(20, 60), random.choice([4, 12]), random.choice([100, 3600]), **spec
+        )
+    else:
+        built = fabric(random.choice(["mesh", "torus", "twisted-torus"]), None, shape="2x2x4")
+    gpus, network = built.cluster.gpus, built.network([f"cable:c{random.integers(built.links)}"] * (seed % 2))
+    few = TrafficMatrix.from_pairs([0, 5, 9], [gpus - 1, 14, 2], [1e12, 1, 5e3], gpus)
+    matrix = few if seed % 4 == 0 else random_matrix(gpus, seed, sigma=random.choice([0, 4]))
+    routed = route(network, matrix, RouteOptions(gap=0.01))
+    assert not routed.stopped_early
+    verify(network, matrix.to_numpy(), routed)
+
+
 def test_the_checker_rejects_false_claims():
     network, matrix = flat_network(16), random_matrix(16, 0)
     routed, dense = route(network, matrix), matrix.to_numpy()
