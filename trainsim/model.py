@@ -67,10 +67,16 @@ class Model:
                 "top_k": experts.top_k,
                 "expert_ffn_hidden": experts.ffn_hidden,
             }
-        for name, size in sizes.items():
-            limit = MAX_LAYERS if name == "layers" else MAX_WIDTH
-            if not 1 <= size <= limit:
-                raise InputError(f"{name} is {size:,}, but it must be 1 to {limit:,}. Correct the model.")
+        optional = {"the width of the shared experts": experts.shared_ffn_hidden} if experts else {}
+        if latent := self.latent:
+            sizes["kv_lora_rank"] = latent.kv_rank
+            optional |= {"q_lora_rank": latent.q_rank, "rope_head_dim": latent.rope_head_dim}
+        for name, size in (sizes | optional).items():
+            least, limit = int(name in sizes), MAX_LAYERS if name == "layers" else MAX_WIDTH
+            if not least <= size <= limit:
+                raise InputError(
+                    f"{name} is {size:,}, but it must be {least} to {limit:,}. Correct the model."
+                )
         if self.heads % self.kv_heads:
             raise InputError(
                 f"kv_heads is {self.kv_heads}, but it must divide the {self.heads} heads. Correct either."

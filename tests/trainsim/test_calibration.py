@@ -107,6 +107,14 @@ def test_a_prediction_reads_nothing_that_describes_the_result(tmp_path, predicti
         (f"{HEADER}\na,8,4,1024,16,32000,2048,8,3", "line 2: tp x cp x pp = 3"),
         (f"{HEADER},iteration_s\na,8,4,1024,16,32000,2048,8,2,-1", "line 2: iteration_s"),
         (f"{HEADER},accelerator\na,8,4,1024,16,32000,2048,8,2,h10", "line 2: unknown accelerator"),
+        (f"{HEADER},accelerator\na,8,4,1024,16,32000,2048,8,2,A100", "Did you mean 'a100-"),
+        (f"{HEADER},dense_layers\na,8,4,1024,16,32000,2048,8,2,5", "line 2: dense_layers is '5'"),
+        (f"{HEADER},kv_lora_rank\na,8,4,1024,16,32000,2048,8,2,1e305", "line 2: kv_lora_rank"),
+        (f"{HEADER},kv_lora_rank,q_lora_rank\na,8,4,1024,16,32000,2048,8,2,64,1e305", "line 2: q_lora_rank"),
+        (
+            f"{HEADER},experts,top_k,shared_experts\na,8,4,1024,16,32000,2048,8,2,8,2,1e300",
+            "line 2: .*shared",
+        ),
     ],
 )
 def test_a_bad_table_names_its_line(tmp_path, text, message):
@@ -146,3 +154,10 @@ def test_recalibration_recovers_a_slower_machine_under_its_own_name(cases):
 def test_bad_overrides(table, message):
     with pytest.raises(InputError, match=message):
         check_overrides(table)
+
+
+def test_a_warning_is_given_once_for_all_its_runs(tmp_path):
+    rows = (f"{name},8,24,2048,16,32000,2048,8,2,homemade" for name in "abc")
+    (tmp_path / "runs.csv").write_text("\n".join((f"{HEADER},stack", *rows)), encoding="utf-8")
+    (warning,) = validate(prepare(read_runs(tmp_path / "runs.csv")[0], machine)).warnings
+    assert warning.startswith("a, b, c: unknown stack 'homemade'")

@@ -87,6 +87,8 @@ def _run(row: Row) -> Run:
         if value is not None and value < 0:
             raise row.error(name, "a size is not negative. Correct it.")
     sizes = {name: int(value or 0) for name, value in shape.items()}
+    if sizes["dense_layers"] > sizes["layers"]:
+        raise row.error("dense_layers", f"there are only {sizes['layers']:,} layers. Correct either.")
     try:
         options = JobOptions(model=_model(sizes), gpus=sizes["gpus"], **fields)
     except InputError as error:

@@ -1,5 +1,6 @@
 """Predictions of measured runs, by the code that makes every other estimate."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from statistics import fmean
@@ -51,7 +52,12 @@ class Validation:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(f"{each.run.id}: {text}" for each in self.predictions for text in each.estimate.warnings)
+        """Each is given once, with the runs that earned it."""
+        ids: dict[str, list[str]] = defaultdict(list)
+        for each in self.predictions:
+            for text in each.estimate.warnings:
+                ids[text].append(each.run.id)
+        return tuple(f"{', '.join(named)}: {text}" for text, named in ids.items())
 
     def to_dict(self) -> dict[str, Any]:
         runs = [
