@@ -1,7 +1,6 @@
 """Units and limits. Inside the code everything is bytes, seconds, watts and dollars."""
 
 GB = 10**9
-GIB = 2**30
 
 MAX_GPUS = 1_048_576
 MAX_PAIRS = 50_000_000

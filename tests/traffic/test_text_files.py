@@ -4,7 +4,11 @@ import pytest
 
 from traffic.errors import InputError
 from traffic.files.table import read_table
-from traffic.files.text import read_json, read_text, read_toml
+from traffic.files.text import parse_json, read_text, read_toml
+
+
+def read_json(path):
+    return parse_json(read_text(path), path)
 
 
 @pytest.fixture

@@ -141,10 +141,6 @@ def read_toml(path: str | Path) -> dict[str, Any]:
     return _parse(path, "TOML", tomllib.loads, text, plain)
 
 
-def read_json(path: str | Path) -> dict[str, Any]:
-    return parse_json(read_text(path), path)
-
-
 def parse_json(text: str, path: str | Path) -> dict[str, Any]:
     """The object in a JSON text. Comments and trailing commas are allowed; a key with two values is not."""
 

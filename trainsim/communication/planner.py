@@ -9,12 +9,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from traffic.arrays import Floats, Ints, sum_by
+from routing.forced import totals
+from traffic.arrays import Ints
 from traffic.cluster import Cluster
 from traffic.collectives import POINT_TO_POINT, REDUCTIONS, Collective, Lowered, Pieces, algorithms_for, lower
 from traffic.groups import Groups
 from traffic.matrix import TrafficMatrix
-from traffic.parts import Block, Part
 from trainsim.accelerator import Accelerator
 from trainsim.communication.constants import CommunicationConstants, shipped_constants
 
@@ -165,9 +165,12 @@ class Planner:
         lowered, constants, size = self._lowered(unit), self.constants, self.cluster.hb_size
         hb_rate = self.accelerator.hb_bytes_per_s * constants.hb_efficiency
         nic_rate = self.accelerator.nic_bytes_per_s * constants.nic_efficiency
-        stage = _port_bytes(lowered.domain_stage, self.cluster)[0] / speedup
-        hb, nic = _port_bytes(lowered.parts, self.cluster)
-        hb += stage
+        staged, rest = (
+            totals(TrafficMatrix(self.cluster.gpus, parts), self.cluster)
+            for parts in (lowered.domain_stage, lowered.parts)
+        )
+        stage = staged.inside / speedup
+        hb, nic = rest.inside + stage, rest.outside
         # A torus has neither an HB switch nor stages, and its accelerator may have no NIC.
         hb_s, stage_s = (float(load.max()) / hb_rate if load.any() else 0.0 for load in (hb, stage))
         nic_s = 0.0 if self.shape or not nic_rate else float(nic.max()) / nic_rate
@@ -192,24 +195,6 @@ class Planner:
             floor_s=floor_s,
             exposed_s=exposure * min(stage_s, nic_s),
         )
-
-
-def _port_bytes(parts: Iterable[Part], cluster: Cluster) -> Floats:
-    """[HB port or NIC, out or in, gpu], if nothing is relayed."""
-    gpus = cluster.gpus
-    load = np.zeros((2, 2, gpus))
-    for part in parts:
-        if isinstance(part, Block):
-            gpu, row = part.members()
-            piece = part.pieces(np.arange(gpus) // cluster.hb_size)
-            near = np.bincount(piece)[piece]
-            load[0, :, gpu] += (part.bytes[row] * (near - 1))[:, None]
-            load[1, :, gpu] += (part.bytes[row] * (part.groups.shape[1] - near))[:, None]
-        elif part.count:
-            far = (part.src // cluster.hb_size != part.dst // cluster.hb_size) * gpus
-            for direction, end in enumerate((part.src, part.dst)):
-                load[:, direction] += sum_by(far + end, part.bytes, 2 * gpus).reshape(2, gpus)
-    return load
 
 
 def collective_matrix(
