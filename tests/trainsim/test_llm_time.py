@@ -147,6 +147,13 @@ def test_what_should_cost_time_does():
     assert timed(**MOE, network=flat_network(128, nic_gbps=100)).iteration_s > 1.02 * base
 
 
+def test_skew_stops_where_every_token_picks_the_busiest_expert():
+    """With one of eight experts on a rank and two picks a token, that is four times the mean."""
+    below, most, beyond = (timed("mixtral-8x7b", ep=8, expert_skew=skew) for skew in (3, 4, 8))
+    assert below.iteration_s < most.iteration_s == beyond.iteration_s
+    assert most.memory_bytes == beyond.memory_bytes
+
+
 def test_a_rail_aligned_job_needs_no_spine():
     times_s = [
         timed(tp=8, pp=2, network=flat_network(64, spine=spine)).iteration_s for spine in (False, True)

@@ -123,8 +123,9 @@ class Job:
 
     @property
     def busiest_expert_load(self) -> float:
-        """Over the mean. No rank can get more than all its group's tokens."""
-        return min(self.expert_skew, self.layout.ep)
+        """Over the mean. A rank gets at most all its group's picks, and an expert each token once."""
+        experts = self.model.experts
+        return min(self.expert_skew, self.layout.ep, experts.count / experts.top_k) if experts else 1.0
 
     def to_dict(self) -> dict[str, Any]:
         """The options that resolve to this job, by name."""
