@@ -32,6 +32,7 @@ def route_direct(
         base_bytes=sum_by(orbit[: 2 * gpus], asked.inside[:, :gpus].ravel(), routes.resources),
         commodity_bytes=routes.commodity_bytes,
         price=routes.price,
+        lp_resources=300,  # paths are long and many, and each round finds only one a commodity
     )
     slots = asked.inside.shape[1]
     ports = np.stack([sum_by(end, links.bytes, slots) for end in (links.src, links.dst)])

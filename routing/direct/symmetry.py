@@ -88,13 +88,9 @@ def _candidates(graph: Graph) -> Iterator[Ints]:
     for stride in divisors(gpus):
         for size in divisors(gpus // stride)[:0:-1]:
             yield np.roll(gpu.reshape(-1, size, stride), 1, axis=1).ravel()
+    # Swapping two axes is left out: it would mix two axis orders in the first routes, and unbalance them.
     for axis in range(len(shape)):
         yield np.flip(gpu.reshape(shape), axis).ravel()
-        yield from (
-            gpu.reshape(shape).swapaxes(axis, other).ravel()
-            for other in range(axis)
-            if shape[other] == shape[axis]
-        )
 
 
 def _orbits(images: list[Ints], size: int) -> Ints:

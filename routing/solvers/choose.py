@@ -11,7 +11,6 @@ from routing.solvers.problem import EXACT, Bound, Columns, Flow, Problem
 
 # HiGHS is as quick as the first-order method up to about this size, and exact.
 LP_COMMODITIES = 600
-_LP_RESOURCES = 4000
 # The first-order method is not the tool for gaps below this.
 FIRST_ORDER_GAP = 1e-4
 # The first-order method relays little, so it gets this many columns x steps before a rough flow is tried.
@@ -22,7 +21,7 @@ _LP_SPARE_COLUMNS = 6000
 def optimise(problem: Problem, least_relay: Columns, cut: Bound, options: RouteOptions) -> Flow:
     """Improve on `least_relay`, which has one column a commodity, until `cut` or a better bound proves it."""
     deadline_s = time.process_time() + options.time_limit_s
-    small = len(problem.commodity_bytes) <= LP_COMMODITIES and len(problem.capacity) <= _LP_RESOURCES
+    small = len(problem.commodity_bytes) <= LP_COMMODITIES and len(problem.capacity) <= problem.lp_resources
     gap = 0.0 if small else options.gap
     flow_bytes = problem.commodity_bytes[least_relay.commodity]
     flow = Flow(columns=least_relay, bytes=flow_bytes, bound=cut, method="bound check")

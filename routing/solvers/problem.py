@@ -103,6 +103,7 @@ class Capacities:
 class Problem(Capacities):
     # Shortest routes over all legal paths for the given commodities; failed resources weigh infinity.
     price: Callable[[Floats, Ints], Priced]
+    lp_resources: int  # the most for which the exact LP is quick
     # Routes worth trying for some commodities, given a lower bound on the time and a number of spare columns.
     suggest: Callable[[Ints, float, int], Columns | None] = lambda *_: None
     # A quick flow that relays freely, given a lower bound on the time and a deadline.

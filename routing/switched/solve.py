@@ -63,6 +63,7 @@ def _problem(resources: Resources) -> tuple[Problem, Bound]:
         base_bytes=resources.join(folded.asked.inside, np.zeros(folded.cells)),
         commodity_bytes=folded.demands.bytes,
         price=partial(price, resources),
+        lp_resources=4000,
         suggest=resources.suggest,
     )
     cut_s, on_hb, on_nic = best_cut(folded.asked, hb, np.stack([nic, nic]), folded.hb_size)

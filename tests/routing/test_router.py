@@ -331,6 +331,12 @@ def test_all_to_all_on_tori(shape, regular, twisted):
         assert (routed.time_s, routed.lower_bound_s) == pytest.approx((load, load), rel=1e-6)
 
 
+@pytest.mark.parametrize("policy", ["optimal", "direct"])
+def test_all_to_all_on_a_mesh_fills_its_bisection(policy):
+    network = fabric("mesh", None, shape="4x8x8", link_gbps=8).network()
+    assert time_s(network, TrafficMatrix.all_to_all(256, 1e9), policy) == pytest.approx(128 * 128 / 32)
+
+
 def test_two_flows_hashed_onto_two_uplinks_take_half_as_long_again():
     network = fabric("clos", 8, hb_size=1, radix=4).network()
     matrix = TrafficMatrix.from_pairs([0, 1], [2, 3], 1e9, 8)
