@@ -138,9 +138,9 @@ class SizeResult(FabricResult):
             parts.append(f"The most GPUs for {caps}{radix} is {machine.gpus:,}.")
         if self.needs_spine is not None:
             if self.needs_spine:
-                parts.append("This traffic needs a spine.")
+                parts.append("This traffic needs a spine between the rails.")
             elif not has_spine(machine):
-                parts.append("No spine is needed.")
+                parts.append("No spine is needed between the rails.")
             else:
                 parts.append("No spine is needed, but this fabric joins the rails all the same.")
         if self.baseline:
@@ -153,7 +153,9 @@ class SizeResult(FabricResult):
             )
         if binds:
             there = "has no path" if math.isinf(binds.slowdown) else f"is {percent(binds.slowdown, 2)} slower"
-            parts.append(f"What binds is the {binds.phase} of {binds.job}: on {binds.thinner} it {there}.")
+            parts.append(
+                f"What binds is the {binds.phase} of {binds.job}: on the next thinner fabric it {there}."
+            )
         elif self.carried:
             parts.append("No phase binds: these switches cannot be joined with fewer uplinks.")
         return " ".join(parts)

@@ -1,6 +1,7 @@
 """What a machine's kind of fabric costs at other cluster sizes."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -20,23 +21,31 @@ class Point(NamedTuple):
     cost_usd: float
 
 
-def growth(machine: Machine) -> list[Point]:
-    """Doublings of a domain, and the sizes around each added tier. A direct fabric has only its own size."""
-    own = Point(machine.gpus, machine.fabric.tiers, machine.bill.cost_usd)
-    if not isinstance(machine.fabric, SwitchedFabric):
-        return [own]
+def growth(machines: Sequence[Machine]) -> list[list[Point]]:
+    """A curve for each machine. A direct fabric has only its own size.
+
+    All are priced at the same sizes, or a line between two of them could pass under a rival that costs no more.
+    """
+    switched = [machine for machine in machines if isinstance(machine.fabric, SwitchedFabric)]
+    sizes = {gpus for machine in switched for gpus in _sizes(machine)}
+    return [_curve(machine, sizes if machine in switched else set()) for machine in machines]
+
+
+def _built(machine: Machine, gpus: int) -> Fabric | None:
+    try:
+        return build_fabric(machine.fabric.spec, gpus, machine.accelerator)
+    except InputError:  # such as more than four tiers
+        return None
+
+
+def _sizes(machine: Machine) -> set[int]:
+    """Doublings of a domain, and the sizes around each added tier."""
     size = machine.fabric.cluster.hb_size
     reach = max(machine.gpus, min(max(_AHEAD * machine.gpus, _LEAST_REACH), _MOST_REACH))
 
     @cache
-    def built(domains: int) -> Fabric | None:
-        try:
-            return build_fabric(machine.fabric.spec, domains * size, machine.accelerator)
-        except InputError:  # such as more than four tiers
-            return None
-
     def tiers(domains: int) -> int:
-        return fabric.tiers if (fabric := built(domains)) else 0
+        return fabric.tiers if (fabric := _built(machine, domains * size)) else 0
 
     most = max(1, reach // size)
     grid = sorted({2**power for power in range(most.bit_length()) if 2**power * size >= 32} | {most})
@@ -48,13 +57,15 @@ def growth(machine: Machine) -> list[Point]:
             if tiers(low + 1) == tiers(low):
                 last += bisect_left(range(low + 1, high), True, key=lambda at: tiers(at) > tiers(low))
             counts |= {last, last + 1}
-    points = {own.gpus: own}
-    for count in counts:
-        if count * size not in points and (fabric := built(count)):
+    return {count * size for count in counts}
+
+
+def _curve(machine: Machine, sizes: set[int]) -> list[Point]:
+    points = [Point(machine.gpus, machine.fabric.tiers, machine.bill.cost_usd)]
+    for gpus in sizes - {machine.gpus}:
+        if gpus % machine.fabric.cluster.hb_size == 0 and (fabric := _built(machine, gpus)):
             try:
-                points[count * size] = Point(
-                    count * size, fabric.tiers, price(fabric, machine.prices).cost_usd
-                )
+                points.append(Point(gpus, fabric.tiers, price(fabric, machine.prices).cost_usd))
             except InputError:  # such as a cable that no optics reach
                 continue
-    return sorted(points.values())
+    return sorted(points)

@@ -20,7 +20,7 @@ def cost_cards(machines: Sequence[Machine]) -> list[Card]:
     ]
     costs = [(each.label, each.bill.cost_by_category) for each in machines]
     powers = [(each.label, each.bill.power_by_category) for each in machines]
-    return [
+    cards = [
         Card(
             name="cost",
             title="Network cost",
@@ -39,13 +39,17 @@ def cost_cards(machines: Sequence[Machine]) -> list[Card]:
             note="Purchase and electricity. No staff, building, discounting or resale.",
             figures=[bars.stacked(owned, "Cost of ownership", theme.DOLLARS, format_usd)],
         ),
-        Card(
-            name="cost_by_size",
-            title="Network cost against cluster size",
-            note="A number marks the first size that needs that many switch tiers.",
-            figures=[cost_by_size(machines)],
-        ),
     ]
+    if any(each.fabric.tiers for each in machines):  # a direct fabric has no curve
+        cards.append(
+            Card(
+                name="cost_by_size",
+                title="Network cost against cluster size",
+                note="A number marks the first size that needs that many switch tiers.",
+                figures=[cost_by_size(machines)],
+            )
+        )
+    return cards
 
 
 def bill_cards(machines: Sequence[Machine]) -> list[Card]:
@@ -78,8 +82,8 @@ def cost_by_size(machines: Sequence[Machine]) -> Spec:
     data: list[Spec] = []
     sizes: list[int] = []
     top_usd = 1.0  # a near-empty chassis would otherwise flatten the steps
-    for at, machine in enumerate(machines):
-        points, tint = growth(machine), theme.colour(at)
+    for at, (machine, points) in enumerate(zip(machines, growth(machines), strict=True)):
+        tint = theme.colour(at)
         sizes += [point.gpus for point in points]
         steps = [now for before, now in pairwise(points) if now.tiers > before.tiers]
         here = [point for point in points if point.gpus == machine.gpus]

@@ -152,7 +152,6 @@ def _inputs(report: Report) -> str:
     command, study = report.result.command_line, ""
     jobs = report.result.inputs.get("jobs") if report.result.study.jobs else None
     if in_file := {**report.swept, **({"jobs": jobs} if jobs else {})}:
-        command += "" if jobs else " --study sweep.toml"
         lines = "\n".join(f"{name} = {_toml(value)}" for name, value in in_file.items())
         study = f'<p class="note">where the study file holds:</p><pre id="study">{_safe(lines)}</pre>'
     return (

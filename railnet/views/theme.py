@@ -15,7 +15,7 @@ Spec = dict[str, Any]  # a figure, trace or layout, as Plotly's JSON has it
 
 # Okabe and Ito's colour-blind-safe set, with Tol's indigo and wine in place of black and yellow.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#882255")
-BLUE, ORANGE, GREEN, PINK, SKY, VERMILION, INDIGO, WINE = PALETTE
+BLUE, ORANGE, GREEN, PINK, SKY, VERMILION, INDIGO = PALETTE[:7]
 INK, SLATE, GREY, FAINT = "#1B2733", "#52606D", "#AEB8C2", "#E6EAEE"
 _OLIVE = "#999933"
 FAILED = "#B00020"  # always with a cross or a dash, so that colour is not the only sign

@@ -325,7 +325,7 @@ def test_a_route_goes_through_a_third_domain_when_it_must():
     [("clos", 32, [32, 512]), ("rail-only", 32, [256]), ("fat-tree", 48, [48, 1152])],
 )
 def test_the_cost_curve_steps_where_a_tier_fills(kind, radix, limits):
-    points = growth(railnet.fabric(kind, gpus=128, radix=radix).machine)
+    (points,) = growth([railnet.fabric(kind, gpus=128, radix=radix).machine])
     steps = [(a.gpus, b.gpus) for a, b in pairwise(points) if b.tiers > a.tiers]
     assert steps == [(limit, limit + 8) for limit in limits]
     for point in points[::3]:
@@ -406,3 +406,13 @@ def test_the_verdict_and_its_caveats_come_first(tmp_path):
     ]
     places = [page.index(part) for part in order]
     assert places == sorted(places)
+
+
+def test_rival_cost_curves_are_priced_at_the_same_sizes():
+    clos, rails = growth([railnet.fabric(kind, gpus=128).machine for kind in ("clos", "rail-only")])
+    assert [point.gpus for point in clos] == [point.gpus for point in rails]
+    assert {72, 520} <= {point.gpus for point in clos}
+
+
+def test_a_lone_torus_has_no_cost_curve():
+    assert "cost_by_size" not in railnet.fabric(shape="4x4").figures()

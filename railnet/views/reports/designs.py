@@ -12,7 +12,7 @@ from railnet.commands.size import SizeResult
 from railnet.design.verdict import flip_sentence
 from railnet.text import percent
 from railnet.views import bars, money, theme
-from railnet.views.content import Card, Report, Table
+from railnet.views.content import Card, Caveat, Report, Table
 from railnet.views.reports import summary
 from railnet.views.timing import time_cards
 from railnet.views.topology import topology_card
@@ -135,6 +135,16 @@ def size_report(result: SizeResult) -> Report:
                 figures=[bars.stacked(later, "Cost", theme.DOLLARS, format_usd)],
             )
         )
+    served = (
+        f"{each.design.inputs.get('model', each.name)} {summary.layout_name(each.design)}".strip()
+        if each.design
+        else each.name
+        for each in result.carried
+    )
+    scope = (
+        f"Sized for {'; '.join(served)} and nothing else, under the {result.machine.routing.policy} policy, "
+        f"to within {percent(result.study.get('max_slowdown'), 2)} of a full Clos."
+    )
     beside = [replace(result.baseline, label="full Clos")] if result.baseline else []
     return Report(
         result=result,
@@ -142,7 +152,7 @@ def size_report(result: SizeResult) -> Report:
         subtitle=describe_cluster(result.machine),
         verdicts=[(result.describe_verdict(), f"Build it with --fabric {result.machine.label}")],
         tiles=summary.fabric_tiles(result.machine),
-        caveats=[summary.price_caveat([result.machine])],
+        caveats=[*[Caveat("Traffic", scope)] * bool(result.carried), summary.price_caveat([result.machine])],
         sections={
             "Topology": [topology_card([(machine, {}) for machine in (*beside, named[0])])],
             "Cost": [Card(name="table", title="The answer and its rivals", table=table, wide=True), *costs],

@@ -120,7 +120,8 @@ def _by_fabric(rows: Sequence[Row]) -> list[tuple[list[Row], Spec]]:
             own,
             {
                 "name": theme.label(name, 40),
-                "marker": {"color": theme.colour(at), "symbol": theme.SYMBOLS[at], "size": 8},
+                # Fabrics often tie, so the first shows from behind the others.
+                "marker": {"color": theme.colour(at), "symbol": theme.SYMBOLS[at], "size": 7 if at else 13},
             },
         )
         for at, (name, own) in enumerate(
@@ -147,7 +148,7 @@ def _scatter(rows: list[Row], across: _Measure, up: _Measure, axes: Sequence[str
     for row in front:
         edge += [row] * (row[up.key] < edge[-1][up.key])
     stairs = {"mode": "lines", "line": {"color": theme.GREY, "shape": "hv"}, "showlegend": False}
-    ring = {"symbol": "circle-open", "size": 17, "color": theme.INK, "line": {"width": 1.5}}
+    ring = {"symbol": "circle-open", "size": 20, "color": theme.INK, "line": {"width": 1.5}}
     cross = {"symbol": "x-thin-open", "size": 7, "color": theme.GREY}
     return theme.figure(
         [
