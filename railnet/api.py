@@ -5,8 +5,9 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from railnet.options.commands import COMMANDS
-from railnet.options.reading import read_axes
+from railnet.options.reading import blaming, read_axes
 from railnet.options.study import Study
+from traffic.errors import InputError
 from traffic.output import check_writable
 
 if TYPE_CHECKING:
@@ -22,12 +23,23 @@ def _run(command: str, study: File | None, options: dict[str, Any]) -> "Result":
     for output in (fixed.html, fixed.paths, None if command == "sweep" else fixed.out):
         if output:
             check_writable(output)
+            _check_not_read(output, study, fixed)
     run = importlib.import_module(f"railnet.commands.{command}").run
     swept = {name: values for name, values in axes.items() if len(values) > 1}
-    result: Result = run(fixed, swept) if command == "sweep" else run(fixed)
+    with blaming(study, options):
+        result: Result = run(fixed, swept) if command == "sweep" else run(fixed)
     if fixed.html:
         result.write_html(fixed.html)
     return result
+
+
+def _check_not_read(output: str, study: File | None, fixed: Study) -> None:
+    several = (*(fixed.matrices or ()), *(fixed.measurements or ()), *(fixed.holdout or ()))
+    for read in (study, fixed.matrix, fixed.model, fixed.catalog, fixed.runs, *several):
+        if isinstance(read, str | os.PathLike) and os.path.realpath(read) == os.path.realpath(output):
+            raise InputError(
+                f"cannot write {output}, which is also an input and would be lost. Give another file."
+            )
 
 
 def compare(*, study: File | None = None, **options: Any) -> "Result":

@@ -55,7 +55,8 @@ def _parser(name: str) -> _Parser:
         elif option.parse is values.flag:
             groups[option.group].add_argument(flag, action=argparse.BooleanOptionalAction, help=about)
         else:
-            action = "append" if option.repeats else "store"
+            is_axis = name == "sweep" and option.group not in (OWN, OUTPUT)
+            action = "append" if option.repeats or is_axis else "store"
             groups[option.group].add_argument(flag, action=action, metavar=option.metavar, help=about)
     return parser
 
@@ -84,6 +85,10 @@ def _run(words: Sequence[str]) -> None:
         parser.error(f"{extra[0]!r} follows no flag that takes a value")
     options = {key: value for key, value in vars(parsed).items() if value not in (None, [])}
     as_json = options.pop("json")
+    if name == "sweep":  # only a flag that is repeated is a list
+        options |= {
+            key: value[0] for key, value in options.items() if isinstance(value, list) and not value[1:]
+        }
     if name == "view":
         options.setdefault("html", "view.html")
     result = getattr(api, name)(**options)

@@ -1,6 +1,5 @@
 """`railnet calibrate`: fit constants to a user's own measurements."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -175,9 +174,6 @@ def _write(study: Study, file: str, constants: Mapping[str, float]) -> None:
 def run(study: Study) -> CalibrateResult:
     if not study.measurements:
         raise InputError("there is nothing to fit. Give nccl-tests logs, or a table of measured runs.")
-    read = (*study.measurements, *(study.holdout or ()), study.catalog)
-    if study.out and any(file and os.path.realpath(file) == os.path.realpath(study.out) for file in read):
-        raise InputError(f"out is {study.out}, which is also an input and would be lost. Give another file.")
     catalog = load_catalog(study.catalog)
     old = communication, compute = split_constants(catalog, study.catalog)
     evidence, unseen = (_read(files or (), study, catalog) for files in (study.measurements, study.holdout))

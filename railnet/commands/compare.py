@@ -1,6 +1,6 @@
 """`railnet compare`: one job on several fabrics, against the first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ from railnet.commands.estimate import EstimateResult
 from railnet.commands.fabric import describe_cluster
 from railnet.design.design import Design, design
 from railnet.design.machine import machines
+from railnet.design.readiness import Nccl
 from railnet.design.verdict import flip_sentence, savings, verdict
 from railnet.options.study import Study
 from railnet.result import Result
@@ -58,7 +59,9 @@ class Comparison(Result):
         return common | {"fabric": tuple(entry.machine.label for entry in self.entries)}
 
     def notes(self) -> tuple[str, ...]:
-        return tuple(
+        sizes = {(entry.machine.gpus, entry.machine.accelerator.name) for entry in self.entries}
+        unlike = "the clusters differ in their GPUs, so savings and slowdown are not the network's alone."
+        return (unlike,) * (len(sizes) > 1) + tuple(
             note
             if all(note in other.warnings for other in self.entries)
             else f"{entry.machine.label}: {note}"
@@ -91,6 +94,16 @@ class Comparison(Result):
             for label in _merged(group)
         ]
 
+    def _describe_nccl(self) -> list[str]:
+        """Fabrics of which the same is to be said share a paragraph."""
+        alike: dict[Nccl, list[Compared]] = {}
+        for entry in self.entries:
+            alike.setdefault(replace(entry.readiness, iteration_s=None), []).append(entry)
+        return [
+            group[0].describe_nccl(" and ".join(entry.machine.label for entry in group))
+            for group in alike.values()
+        ]
+
     def __str__(self) -> str:
         heads: dict[str, list[str]] = {}
         for entry in self.entries:
@@ -104,7 +117,7 @@ class Comparison(Result):
             ),
             table(("", *(entry.machine.label for entry in self.entries)), self.rows()),
             *(paragraph(f"Verdict: {text} {flip}") for text, flip in zip(self.verdicts, flips, strict=True)),
-            *(entry.describe_nccl() for entry in self.entries),
+            *self._describe_nccl(),
             self.entries[-1].describe_accuracy(),
         )
 

@@ -93,10 +93,10 @@ class EstimateResult(FabricResult):
                 lines.append(paragraph(spelled_all(layout) + chosen, "Layout: "))
         return "\n".join(lines)
 
-    def describe_nccl(self) -> str:
-        stock, label = self.readiness, self.machine.label
+    def describe_nccl(self, label: str) -> str:
+        stock = self.readiness
         if not stock.runs:
-            lines = [f"Stock NCCL does not run this on {label}. {stock.note}"]
+            lines = [paragraph(f"Stock NCCL does not run this on {label}. {stock.note}")]
             lines += [paragraph(problem, "  - ") for problem in stock.problems]
             return "\n".join(lines + [paragraph(remedy, "  It runs with: ") for remedy in stock.remedies])
         if not stock.settings:
@@ -127,7 +127,7 @@ class EstimateResult(FabricResult):
             f"{describe_cluster(self.machine)}\n{self.describe_jobs()}",
             table(("", self.machine.label), (self.fabric_rows() | self.job_rows()).items()),
             table(("Exposed time", "", "Share"), causes),
-            self.describe_nccl(),
+            self.describe_nccl(self.machine.label),
             self.describe_accuracy(),
         )
 

@@ -43,10 +43,23 @@ class SweepResult(Result):
         defaults = {name: self.study.get(name) for name in ("prices", "policy", "gap")}
         return defaults | {name: tuple(values) for name, values in self.axes.items()}
 
+    @property
+    def command_line(self) -> str:
+        needs_file = bool(self.axes) and not self.study.jobs  # jobs have named a file already
+        return super().command_line + " --study FILE_WITH_THE_LISTS.toml" * needs_file
+
     def notes(self) -> tuple[str, ...]:
         failed = [row for row in self.rows if row["error"]]
         warned = [row for row in self.rows if row.get("warnings")]
+        tokens = {
+            round(row["tokens_per_s"] * row["iteration_s"]) for row in self.rows if row.get("tokens_per_s")
+        }
+        unlike = (
+            "an iteration holds more tokens at some points than at others, so the Pareto front favours small "
+            "batches. Compare tokens_per_s, or fix global_batch and seq_len."
+        )
         return (
+            *[unlike] * (len(tokens) > 1),
             *(
                 f"{len(failed)} of the points failed. The first, point {row['point']}: {row['error']}"
                 for row in failed[:1]

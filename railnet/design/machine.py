@@ -141,9 +141,12 @@ def machines(
 ) -> tuple[Machine, ...]:
     """Every fabric of a study. A fabric's own options beat the study's, which beat its preset's.
 
-    A fabric with no size takes that of the first that has one, or else `least_gpus`.
+    A fabric with no size takes that of the first that has one, or else `least_gpus`. A shape with no fabric
+    means a torus: in place of one default, or beside several.
     """
     catalog = load_catalog(study.catalog)
+    if study.shape:
+        default = (*default, "torus") if len(default) > 1 else ("torus",)
     choices = study.fabric or tuple(Choice(kind) for kind in default)
     kinds = [catalog.fabric(each.kind).kind for each in choices]
     studies = [_merged(study, each, catalog, kinds) for each in choices]

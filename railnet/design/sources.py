@@ -35,14 +35,23 @@ def source(study: Study) -> Source:
             )
         matrix, notes = load_matrix(study.matrix, study.gpus)
         machine = one_machine(study, least_gpus=matrix.gpus)
-        matrix = on_cluster(matrix, machine.gpus)
+        cluster = machine.fabric.cluster
+        if study.gpus is None and cluster.gpus == matrix.gpus and cluster.empty_slots and cluster.domains > 1:
+            notes += (
+                f"gpus was not given, so the cluster ends at the matrix's last GPU, {matrix.gpus - 1:,}.",
+            )
+        matrix, notes = on_cluster(matrix, machine.gpus), notes + _job_unused(study, "matrix")
         return Source(machine=machine.wired_for(matrix), matrix=matrix, notes=notes)
     machine = one_machine(study)
     if study.pattern or study.bytes is not None:
         matrix = pattern_matrix(study, machine.gpus)
-        return Source(machine=machine.wired_for(matrix), matrix=matrix)
+        return Source(machine=machine.wired_for(matrix), matrix=matrix, notes=_job_unused(study, "pattern"))
     found = design(machine)
     return Source(machine=found.machine, matrix=found.matrix, design=found, notes=found.notes)
+
+
+def _job_unused(study: Study, winner: str) -> tuple[str, ...]:
+    return (f"the traffic is the {winner} alone: the job is left out.",) * has_job(study)
 
 
 def load_matrix(given: str | TrafficMatrix, gpus: int | None) -> tuple[TrafficMatrix, tuple[str, ...]]:

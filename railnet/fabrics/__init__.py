@@ -31,12 +31,13 @@ def build_fabric(
 ) -> Fabric:
     """Size a fabric. A torus with a shape needs no `gpus`; only optical rails read `traffic`."""
     warnings = [f"{name} does not apply to a {spec.kind} fabric, which ignores it." for name in spec.unused()]
-    spec = spec.without_unused()
+    shaped, spec = bool(spec.shape), spec.without_unused()
     fabric: Fabric
     if spec.kind in TORUS_KINDS:
         fabric = build_torus(spec, gpus, accelerator)
     elif gpus is None:
-        raise InputError(f"a {spec.kind} fabric needs a size. Give gpus, such as 16384.")
+        other = ", or for that shape use fabric torus" * shaped
+        raise InputError(f"a {spec.kind} fabric needs a size. Give gpus, such as 16384{other}.")
     elif spec.kind in SWITCHED_KINDS:
         fabric = build_switched(spec, gpus, accelerator)
     else:
@@ -45,6 +46,10 @@ def build_fabric(
     if accelerator.hb_topology == "torus" and spec.kind not in TORUS_KINDS:
         warnings.append(
             f"{accelerator.name} chips form a torus, but a {spec.kind} fabric takes a domain for a switch."
+        )
+    if (spec.shape or "").lower().startswith("v4") and accelerator.hb_topology != "torus":
+        warnings.append(
+            f"{spec.shape} gives only the shape: the chips are {accelerator.name}. For TPUs, use accelerator tpu-v4."
         )
     if cluster.empty_slots and cluster.domains > 1:
         warnings.append(

@@ -1,8 +1,10 @@
 """From a study file and arguments to a checked Study."""
 
 import os
+import re
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from traffic.errors import InputError, unknown_name
 from traffic.files.text import locate, quoted, read_text, read_toml
 
 STUDY_VERSION = 1
+MAX_POINTS = 100_000  # of a sweep
 # One policy serves a whole comparison, so a fabric cannot set its own.
 FABRIC_KEYS = (
     *(name for name in names_in(CLUSTER, FABRIC) if name != "fabric"),
@@ -30,7 +33,9 @@ def parse(name: str, value: object, folder: Path | None = None) -> Any:
         return tuple(_job(table, folder) for table in as_tuple(value)) or None
     option = OPTIONS[name]
     if not option.repeats and isinstance(value, list | tuple | range):
-        raise InputError(f"{name} is a list, but only `sweep` takes lists. Give one value, or run a sweep.")
+        raise InputError(
+            f"{name} is a list, but only `sweep` takes lists, and only outside tables. Give one value."
+        )
     parsed = []
     for each in as_tuple(value):
         try:
@@ -81,13 +86,9 @@ def read_axes(
     lists: bool,
 ) -> dict[str, tuple[Any, ...]]:
     """The values of each option that a command accepts: one, or with `lists` several. Arguments win."""
-    axes = (
-        {}
-        if study is None
-        else _read_file(Path(study).expanduser(), accepted, lists, set(map(key, arguments)))
-    )
+    axes = {} if study is None else _read_file(_study_path(study), accepted, lists, _given(arguments))
     for spelling, value in arguments.items():
-        name = _ALIASES.get(key(spelling), key(spelling))
+        name = _option_name(spelling)
         if name not in accepted:
             raise unknown_name("option", spelling, accepted)
         if value is not None:
@@ -95,11 +96,67 @@ def read_axes(
     return axes
 
 
-def _axis(name: str, value: object, lists: bool, folder: Path | None) -> tuple[Any, ...]:
+@contextmanager
+def blaming(study: str | os.PathLike[str] | None, arguments: Mapping[str, Any]) -> Iterator[None]:
+    """Add the file and line to an error about a value that came from the study and was checked later."""
+    try:
+        yield
+    except InputError as error:
+        if study is None or _subject(str(error)) in _given(arguments):
+            raise
+        path = _study_path(study)
+        raise InputError(f"{_line_of_value(path, str(error))}{error}") from None
+
+
+def _line_of_value(path: Path, message: str) -> str:
+    """Nothing, unless just one line gives the option that value: several fabrics or jobs may set it."""
+    about = re.match(r"unknown \w+ '([^']*)'|\w+ is '?([^\s']*?)'?, but", message)
+    if not about or _subject(message) not in OPTIONS or not path.is_file():
+        return ""
+    text = re.sub(r"(?<=\d)[,_](?=\d)", "", read_text(path).lower())
+    name, value = _subject(message).replace("_", "[-_]"), (about[1] or about[2]).lower().replace(",", "")
+    setting = rf"""(?m)^[ \t]*{name}[ \t]*=[ \t]*["']?{re.escape(value.removesuffix(".0"))}(\.0)?(?![\w.-])"""
+    lines = [text.count("\n", 0, found.start()) + 1 for found in re.finditer(setting, text)]
+    return f"{path}, line {lines[0]}: " if len(lines) == 1 else ""
+
+
+def _subject(message: str) -> str:
+    return message.removeprefix("unknown ").partition(" ")[0]
+
+
+def _study_path(study: object) -> Path:
+    try:
+        return Path(values.path(study))
+    except ValueError:
+        raise InputError(
+            f"study is {quoted(study)}, but it must be the path of a TOML file. Correct it."
+        ) from None
+
+
+def _option_name(spelling: object) -> str:
+    return _ALIASES.get(key(spelling), key(spelling))
+
+
+def _given(arguments: Mapping[str, Any]) -> set[str]:
+    return {_option_name(name) for name, value in arguments.items() if value is not None}
+
+
+def _axis(name: str, value: Any, lists: bool, folder: Path | None) -> tuple[Any, ...]:
+    if lists and getattr(value, "ndim", 0) == 1:  # a NumPy array, as from geomspace
+        value = value.tolist()
     is_list = isinstance(value, list | tuple | range)
+    if lists and is_list and len(value) > MAX_POINTS:
+        raise InputError(
+            f"{name} has {len(value):,} values, but a sweep's limit is {MAX_POINTS:,} points. Shorten it."
+        )
     # These take a list anyway, so only a list of lists sweeps them.
     if name in ("fail", "jobs"):
         is_list = any(isinstance(each, list | tuple) for each in as_tuple(value))
+    if lists and isinstance(value, str) and re.fullmatch(r"[\d.]+(,[\d.]+)+", value):
+        raise InputError(
+            f"{name} is {quoted(value)}, which in a sweep could be one number or several. Leave out the "
+            "commas; for several, repeat the flag or write a [list] in a study."
+        )
     if not (lists and is_list):
         return (parse(name, value, folder),)
     if not as_tuple(value):
@@ -113,7 +170,7 @@ def _read_file(
     axes: dict[str, tuple[Any, ...]] = {}
     spelling_of: dict[str, str] = {}
     for spelling, value in read_toml(path).items():
-        name = _ALIASES.get(key(spelling), key(spelling))
+        name = _option_name(spelling)
         try:
             if spelling_of.setdefault(name, spelling) != spelling:
                 raise InputError(f"'{spelling_of[name]}' and '{spelling}' set the same option. Keep one.")
@@ -124,6 +181,10 @@ def _read_file(
                         "Upgrade railnet."
                     )
             elif name != "jobs" and name not in OPTIONS:
+                if isinstance(value, Mapping) and any(key(each) in OPTIONS for each in value):
+                    raise InputError(
+                        f"[{spelling}] is a table, but a study's options stand at its top. Remove that heading."
+                    )
                 raise unknown_name("key", spelling, (*OPTIONS, "fabrics", "jobs", "version"))
             elif name in names_in(OUTPUT):
                 raise InputError(f"{name} says what to write, which a study may not. Give it as --{name}.")
@@ -139,6 +200,9 @@ def _where(path: Path, spelling: str, message: str) -> str:
     text = read_text(path)
     inner = message.split("'")[1] if message.startswith("unknown") else message.split()[0]
     places = [locate(path, text, name) for name in (spelling, inner)]
+    if heading := re.search(rf"(?m)^[ \t]*\[\[?[ \t]*{re.escape(spelling)}[ \t]*\]", text):
+        line = text.count("\n", 0, heading.start()) + 1
+        places.append(f"{path}, line {line}")
     return max(places, key=lambda place: place != str(path))
 
 

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+_MAX_BYTES = 1e18
+
 
 def real(value: object) -> float:
     if isinstance(value, str):
@@ -39,13 +41,16 @@ def ratio(value: object) -> float:
 def byte_count(value: object) -> float:
     from traffic.files.cells import BYTE_UNITS
 
+    scale = 1.0
     unit = re.fullmatch(r"(.*?)\s*([a-zA-Z]*[bB])", value.strip()) if isinstance(value, str) else None
     if unit and unit[2].lower() in BYTE_UNITS and (unit[2].endswith("B") or unit[2].islower()):
-        return real(unit[1]) * BYTE_UNITS[unit[2].lower()]
+        value, scale = unit[1], BYTE_UNITS[unit[2].lower()]
     try:
-        return real(value)
+        if 0 <= (size := real(value) * scale) <= _MAX_BYTES:
+            return size
     except ValueError:
-        raise ValueError("it must be a number of bytes, such as 1e6 or '1 MB'") from None
+        pass
+    raise ValueError(f"it must be a number of bytes from 0 to {_MAX_BYTES:g}, such as 1e6 or '1 MB'")
 
 
 def flag(value: object) -> bool:

@@ -12,10 +12,10 @@ from railnet.design.design import design
 from railnet.design.jobs import has_job
 from railnet.design.machine import one_machine
 from railnet.design.readiness import nccl_checks
+from railnet.options.reading import MAX_POINTS
 from railnet.options.study import Study
 from traffic.errors import InputError, RailnetError
 
-MAX_POINTS = 100_000
 OBJECTIVES = ("cost_usd", "power_w", "iteration_s")
 _LAYOUT = ("tp", "cp", "ep", "pp", "dp", "vpp", "micro_batch", "zero", "recompute")
 

@@ -1,6 +1,6 @@
 """Evaluating many points: in this process, in local processes, or on a Dask cluster."""
 
-import multiprocessing
+import multiprocessing.connection
 import os
 import signal
 import threading
@@ -33,8 +33,11 @@ def run_points(
         if scheduler:
             executor = stack.enter_context(_dask_client(scheduler)).get_executor(pure=False)
         else:
-            executor = ProcessPoolExecutor(local, initializer=_follow_parent)
-            stack.callback(executor.shutdown, wait=True, cancel_futures=True)
+            heard, stop = map(stack.enter_context, multiprocessing.Pipe(duplex=False))
+            executor = stack.enter_context(
+                ProcessPoolExecutor(local, initializer=_follow_parent, initargs=(heard,))
+            )
+            stack.callback(stop.send, None)  # or Ctrl-C would wait for the points under way
         waiting, running = iter(studies.items()), dict[Future[dict[str, Any]], str]()
         try:
             while True:
@@ -59,13 +62,13 @@ def run_points(
             ) from None
 
 
-def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and end with it even if it is killed."""
+def _follow_parent(stop: Any) -> None:
+    """Leave Ctrl-C to the parent. End when it says so, or is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():
-            parent.join()
+            multiprocessing.connection.wait([parent.sentinel, stop])
             os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -364,3 +364,78 @@ def test_help_needs_no_numeric_import():
             [sys.executable, "-c", script], cwd=ROOT, check=True, capture_output=True, text=True
         ).stdout
     )
+
+
+def test_a_shape_with_no_fabric_means_a_torus(run):
+    alone = run("fabric --shape v4-256 --json")
+    assert (alone["fabric"], alone["gpus"]) == ("torus", 128)
+    assert "the chips are h100" in alone["warnings"][0]
+    assert not run("fabric --shape v4-256 --accelerator tpu-v4 --json")["warnings"]
+    compared = run("compare --model llama3-8b --tp 4 --shape 4x4x4 --json")["fabrics"]
+    assert [(each["fabric"], each["gpus"]) for each in compared] == [
+        ("rail-optimized", 64),
+        ("rail-only", 64),
+        ("torus", 64),
+    ]
+    assert "fabric torus" in run("fabric --fabric clos --shape 4x4x4", 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("tp = 8\ngpus = 0", 2),
+        ("gpus = 2_000_000", 1),
+        ('gpus = 64\naccelerator = "H10"', 2),
+        ("gpus = 64\n[[fabrics]]\nkind = 'clos'\nradix = 1\n[[fabrics]]\nkind = 'clos'\nradix = 16", 4),
+        ("gpus = 64\n[cluster]\nradix = 32", 2),
+        ("gpus = 64\n\n[[fabrics]]\nradix = 32", 3),
+    ],
+)
+def test_a_bad_value_in_a_study_is_traced_to_its_line(run, tmp_path, text, line):
+    (tmp_path / "s.toml").write_text(text)
+    assert f"s.toml, line {line}: " in run("compare --model llama3-8b --study s.toml", 2)
+
+
+def test_a_study_is_not_blamed_for_a_flag_nor_overridden_by_none(run, tmp_path):
+    (tmp_path / "s.toml").write_text("gpus = 0\nradix = 16")
+    assert "s.toml" not in run("fabric --study s.toml --gpus 0", 2)
+    assert railnet.fabric(study="s.toml", gpus=64, radix=None).inputs["radix"] == 16
+
+
+@pytest.mark.parametrize("line", ["route m.csv --paths ./m.csv", "size m.csv --html m.csv"])
+def test_an_input_is_never_written_over(run, tmp_path, line):
+    (tmp_path / "m.csv").write_text(text := "src,dst,bytes\n7,8,1e9\n")
+    assert "also an input" in run(line, 2)
+    assert (tmp_path / "m.csv").read_text() == text
+
+
+def test_what_was_assumed_or_left_out_is_said(run, tmp_path):
+    (tmp_path / "m.csv").write_text("src,dst,bytes\n7,8,1e9\n")
+    assert "gpus was not given" in run("route m.csv --json")["warnings"][0]
+    assert not run("route m.csv --gpus 16 --json")["warnings"]
+    assert "the job is left out" in run("route m.csv --gpus 16 --model llama3-8b --json")["warnings"][0]
+    unlike = run(f"compare {SMALL} --fabric clos --fabric rail-only:gpus=64 --json")
+    assert "differ in their GPUs" in unlike["warnings"][0]
+    assert "from 0 to" in run("route --gpus 16 --pattern all-to-all --bytes 1e308", 2)
+
+
+def test_nccl_settings_are_printed_once(run):
+    text = run(f"compare {SMALL} --fabric rail-only --fabric rail-only:radix=128")
+    assert text.count("NCCL_CROSS_NIC") == 1
+    assert "on rail-only and rail-only:radix=128" in text
+
+
+def test_a_repeated_flag_or_an_array_is_an_axis_of_a_sweep(run):
+    points = run("sweep --gpus 64 --gpus 128 --fail nic:1 --json")["points"]
+    assert [point["gpus"] for point in points] == [64, 128]
+    swept = railnet.sweep(gpus=np.array([64, 128]), fail="nic:1")
+    assert swept.points == points
+    assert "--study" in swept.command_line
+    assert "one number or several" in run("sweep --gpus 128,256", 2)
+    with pytest.raises(railnet.InputError, match="limit"):
+        railnet.sweep(gpus=range(10**12))
+
+
+def test_a_sweep_warns_where_iterations_hold_unequal_work(run):
+    assert "more tokens" in run(f"sweep {SMALL} --global-batch 64 --global-batch 128 --json")["warnings"][0]
+    assert not run(f"sweep {SMALL} --global-batch 64 --zero 1 --zero 0 --json")["warnings"]

@@ -1,5 +1,6 @@
 import csv
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -148,3 +149,32 @@ def test_dask_gives_the_same_points_though_a_worker_is_killed(study, expected, t
         assert recorded(out) < 96
         printed = json.loads(sweep.communicate(timeout=120)[0])
     assert (printed["points"], printed["pareto"]) == (expected["points"], expected["pareto"])
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+def test_ctrl_c_ends_the_points_under_way(tmp_path, presses):
+    (tmp_path / "endless.py").write_text(
+        "import pathlib, signal, sys, time\n"
+        "from railnet import cli\n"
+        "from railnet.sweeping import runner\n"
+        "def endless(study):\n"
+        "    pathlib.Path(f'began {study.gpus}').touch()\n"
+        "    time.sleep(600)\n"
+        "if __name__ == '__main__':\n"
+        "    signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "    runner.evaluate = endless\n"
+        "    sys.exit(cli.main('sweep --workers 2 --gpus 8 --gpus 16 --gpus 24'.split()))\n"
+    )
+    with subprocess.Popen(
+        [sys.executable, "endless.py"], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            wait_until(lambda: len(list(tmp_path.glob("began*"))) == 2)
+            for _ in range(presses):
+                process.send_signal(signal.SIGINT)
+                time.sleep(0.002)
+            said = process.communicate(timeout=60)[1]  # the workers hold this pipe too
+        finally:
+            process.kill()
+    assert process.returncode
+    assert presses > 1 or (process.returncode, said) == (130, "railnet: interrupted.\n")
