@@ -10,10 +10,12 @@ from routing.switched.solve import route_switched
 from traffic.arrays import sum_by
 from traffic.errors import InputError
 from traffic.matrix import TrafficMatrix
+from traffic.parts import check_pair_count
 
 __all__ = ["RouteOptions", "Routed", "cut_bound_s", "route"]
 
 _DEFAULT = RouteOptions()
+_MAX_BYTES = 1e60  # far past any real size, and its square is still a float
 
 
 def route(network: Network, matrix: TrafficMatrix, options: RouteOptions = _DEFAULT) -> Routed:
@@ -24,6 +26,11 @@ def route(network: Network, matrix: TrafficMatrix, options: RouteOptions = _DEFA
             f"the matrix has {matrix.gpus:,} GPUs, but the fabric only {cluster.gpus:,}. Raise gpus to match."
         )
     matrix = TrafficMatrix(cluster.gpus, tuple(part for part in matrix.parts if part.count))
+    largest = max((float(part.bytes.max()) for part in matrix.parts), default=0.0)
+    if not largest <= _MAX_BYTES:
+        raise InputError(
+            f"a pair sends {largest:g} bytes, but the limit is {_MAX_BYTES:g}. Check the matrix's unit."
+        )
     asked = totals(matrix, cluster)
     check_domains_alive(matrix, asked, network.hb_bytes_per_s, cluster.hb_size)
     if isinstance(network, DirectNetwork):
@@ -32,8 +39,9 @@ def route(network: Network, matrix: TrafficMatrix, options: RouteOptions = _DEFA
         return route_direct(network, matrix, asked, options)
     routed = route_switched(network, matrix, asked, options)
     if options.queue_pairs and network.uplinks and routed.network_time_s:
-        from routing.switched.ecmp import hashed
+        from routing.switched.ecmp import TOO_MANY_FLOWS, hashed
 
+        check_pair_count(sum(part.count for part in matrix.parts), TOO_MANY_FLOWS)
         return hashed(network, routed, options)
     return routed
 

@@ -14,6 +14,7 @@ from traffic.parts import check_pair_count, coalesce
 
 # A flow that a failure leaves at a dead end is hashed again, as routing would withdraw that next hop.
 _REHASHES = 200
+TOO_MANY_FLOWS = "ECMP hashes every flow: use fewer GPUs or queue pairs, or spraying (--queue-pairs 0)."
 
 
 def hashed(network: SwitchedNetwork, sprayed: Routed, options: RouteOptions) -> Routed:
@@ -21,7 +22,7 @@ def hashed(network: SwitchedNetwork, sprayed: Routed, options: RouteOptions) -> 
     flows = coalesce([sprayed.network_flows()], network.cluster.gpus)
     planes, gpus = network.link_bytes_per_s.shape
     ways = planes * options.queue_pairs
-    check_pair_count(flows.count * ways, "Use fewer queue pairs, or ideal spraying (queue_pairs 0).")
+    check_pair_count(flows.count * ways, TOO_MANY_FLOWS)
     src, dst, size = (np.repeat(values, ways) for values in (flows.src, flows.dst, flows.bytes / ways))
     way = np.tile(np.arange(ways), flows.count)
     name, plane = (src * gpus + dst) * ways + way, way % planes

@@ -12,7 +12,7 @@ from routing.switched import fold, unfold
 from tests.routing.checker import verify
 from tests.routing.oracle import edge_lp_s
 from tests.support import flat_network
-from traffic.errors import NoAnswerError
+from traffic.errors import InputError, NoAnswerError
 from traffic.matrix import TrafficMatrix
 from traffic.parts import Block
 
@@ -383,3 +383,11 @@ def test_ecmp_avoids_failed_cables_and_is_repeatable():
         == time_s(network, matrix, "direct", queue_pairs=2, seed=3)
     )
     assert time_s(network, matrix, "direct", queue_pairs=128) < hashed_s
+
+
+def test_what_is_too_large_to_route_is_refused_with_its_own_remedy():
+    network = fabric("clos", 8192).network()
+    with pytest.raises(InputError, match="--queue-pairs 0"):
+        time_s(network, TrafficMatrix.all_to_all(8192, 1), queue_pairs=1)
+    with pytest.raises(InputError, match="unit"):
+        time_s(network, TrafficMatrix.from_pairs(0, 9, 1e200))
