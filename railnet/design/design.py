@@ -100,6 +100,12 @@ class Design:
         )
 
     @property
+    def layout_notes(self) -> tuple[str, ...]:
+        """The warnings that need no timing."""
+        training = (each for each in self.workloads.values() if isinstance(each, LlmTraining))
+        return (*self.notes, *(text for each in training for text in each.job.warnings))
+
+    @property
     def warnings(self) -> tuple[str, ...]:
         found = list(self.notes)
         for job in self.jobs:

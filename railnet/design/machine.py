@@ -20,6 +20,7 @@ from trainsim.accelerator import Accelerator
 from trainsim.calibration.constants import check_overrides, definitions
 from trainsim.communication import CommunicationConstants, Communicator, shipped_constants
 
+_PHASE_TIME_LIMIT_S = 15.0  # a job has many phases, and the last percent of one rarely shows in its time
 _SPEC_OPTIONS = tuple(field.name for field in fields(FabricSpec) if field.name != "kind")
 
 
@@ -73,7 +74,7 @@ class Machine:
         return Communicator(
             network=self.network,
             accelerator=self.accelerator,
-            options=self.routing,
+            options=replace(self.routing, time_limit_s=self.study.time_limit or _PHASE_TIME_LIMIT_S),
             constants=self.constants[0],
             gpu_of_rank=gpu_of_rank,
         )

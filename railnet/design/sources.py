@@ -47,7 +47,7 @@ def source(study: Study) -> Source:
         matrix = pattern_matrix(study, machine.gpus)
         return Source(machine=machine.wired_for(matrix), matrix=matrix, notes=_job_unused(study, "pattern"))
     found = design(machine)
-    return Source(machine=found.machine, matrix=found.matrix, design=found, notes=found.notes)
+    return Source(machine=found.machine, matrix=found.matrix, design=found, notes=found.layout_notes)
 
 
 def _job_unused(study: Study, winner: str) -> tuple[str, ...]:

@@ -123,7 +123,9 @@ class Study:
         ROUTING, name, "NAME", "optimal, pxn, receiver, two-phase or direct", "optimal"
     )
     gap: float | None = _option(ROUTING, real, "X", "stop within this share of the lower bound", 0.001)
-    time_limit: float | None = _option(ROUTING, real, "S", "CPU-seconds for one solve (default 120)")
+    time_limit: float | None = _option(
+        ROUTING, real, "S", "CPU-seconds for one solve (default 120; for a job's phase, 15)"
+    )
     queue_pairs: int | None = _option(ROUTING, whole, "N", "ECMP with N flows a pair (default 0: spraying)")
     seed: int | None = _option(ROUTING, whole, "N", "for ECMP, fragmentation and trials (default 0)")
     fail: tuple[str, ...] | None = _option(

@@ -332,6 +332,11 @@ def test_a_question_with_no_answer_is_exit_3(run):
     assert "fits" in run("plan --model llama3-405b --gpus 8", 3)
 
 
+def test_an_unknown_stack_is_warned_of_wherever_it_is_used(run):
+    for command in ("traffic", "route", "estimate"):
+        assert any("nmeo" in warning for warning in run(f"{command} {SMALL} --stack nmeo --json")["warnings"])
+
+
 def test_a_job_that_overflows_is_still_estimated(run):
     found = run("estimate --model llama3-70b --gpus 64 --dp 64 --zero 0 --json")
     assert not found["fits"]

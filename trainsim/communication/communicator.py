@@ -1,6 +1,7 @@
 """Collectives routed on one network."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from routing.network import DirectNetwork, Network, derated
 from routing.router import Routed, RouteOptions, cut_bound_s, route
@@ -78,8 +79,10 @@ class Communicator:
         return self.planner.matrix(collective)
 
     def routed(self, collective: Collective) -> Routed:
-        """That traffic on the network at its nominal rates, for link loads and paths."""
-        return route(self.network, self.matrix(collective), self.options)
+        """That traffic on the network at its nominal rates, for link loads, which need only two digits."""
+        options = self.options
+        rough = replace(options, gap=max(options.gap, 0.02), time_limit_s=min(options.time_limit_s, 3))
+        return route(self.network, self.matrix(collective), rough)
 
     def _mix_s(self, mix: tuple[tuple[Pattern, float], ...]) -> float:
         """The routed time of some bytes of each of some patterns."""
