@@ -41,7 +41,6 @@ def main() -> None:
                 "3 s, 500 MB",
             ),
             ("The same on 131,072 GPUs", f"{MAIN_JOB} --gpus 131072 --global-batch 16384", "8 times that"),
-            ("`plan`, Llama-3-405B, 16,384 H100", "plan --model llama3-405b --gpus 16384", "10 s"),
             ("`compare` with a search on each fabric", "compare --model llama3-405b --gpus 16384", ""),
             ("The same on GB200", "compare --model llama3-405b --gpus 16384 --accelerator gb200", ""),
             (
