@@ -26,7 +26,6 @@ def main() -> None:
     pictures = {
         "topology": (dense, "#topology"),
         "traffic": (experts, "#traffic"),
-        "accuracy": (railnet.validate(), "#accuracy, #errors"),
     }
     IMAGES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
