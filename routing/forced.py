@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from traffic.arrays import Floats, sum_by
+from traffic.arrays import Floats, over, sum_by
 from traffic.cluster import Cluster
 from traffic.errors import NoAnswerError
 from traffic.matrix import TrafficMatrix
@@ -55,7 +55,7 @@ def best_cut(asked: Totals, hb: Floats, nic: Floats, hb_size: int) -> tuple[floa
     )
     best_s, on_hb, on_nic = 0.0, np.zeros(nic.shape), np.zeros(nic.shape)
     for size, rate, width, cuts_hb, cuts_nic in cuts:
-        time_s = np.divide(size, rate, out=np.zeros(size.shape), where=rate > 0)
+        time_s = over(size, rate)
         if time_s.max() > best_s:
             best_s = float(time_s.max())
             chosen = np.repeat(time_s == best_s, width, axis=1).astype(float)

@@ -13,6 +13,12 @@ def sum_by(index: Ints, values: Floats, size: int = 0) -> Floats:
     return np.bincount(index, weights=values, minlength=size).astype(np.float64, copy=False)
 
 
+def over(amount: Floats | float, rate: Floats) -> Floats:
+    """amount / rate, but 0 where the rate is 0, as a failed part's is."""
+    quotient: Floats = np.divide(amount, rate, out=np.zeros(rate.shape), where=rate > 0)
+    return quotient
+
+
 def renumber(keys: Ints) -> tuple[Ints, Ints]:
     """The distinct non-negative `keys` in order, and each key's position among them."""
     if keys.size and int(keys.max()) < 4 * keys.size:

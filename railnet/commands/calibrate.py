@@ -25,7 +25,6 @@ from trainsim.calibration.validation import validate
 from trainsim.communication import CommunicationConstants, fit
 from trainsim.nccl_logs import MAX_LOG_BYTES, read_log
 
-_LARGE_BYTES = 256e6
 _TRAINING = "training run"
 
 
@@ -41,7 +40,7 @@ class _Evidence:
     ) -> list[tuple[str, bool, float]]:
         """Each measurement's kind, whether it is large, and its absolute error."""
         found = [
-            (each.op.replace("shift", "sendrecv"), each.bytes >= _LARGE_BYTES, abs(error))
+            (each.op.replace("shift", "sendrecv"), each.bytes >= fit.LARGE_BYTES, abs(error))
             for each, error in zip(
                 self.collectives, fit.errors(self.collectives, communication).tolist(), strict=True
             )

@@ -6,7 +6,7 @@ from typing import Any
 
 from railnet.commands.fabric import FabricResult, describe_cluster
 from railnet.design.design import Design, design
-from railnet.design.jobs import in_effect
+from railnet.design.jobs import LAYOUT_KEYS, in_effect
 from railnet.design.loads import Loads, loads, routed_phases
 from railnet.design.machine import one_machine
 from railnet.design.readiness import Nccl, readiness
@@ -15,8 +15,6 @@ from railnet.options.values import spelled_all
 from railnet.text import paragraph, percent, sections, table
 from routing.solution import Routed
 from traffic.units import format_bytes, format_seconds
-
-_DEGREES = ("tp", "cp", "ep", "pp", "dp", "vpp", "micro_batch", "zero", "recompute")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -86,7 +84,7 @@ class EstimateResult(FabricResult):
         for job in self.design.jobs:
             given = in_effect(job.estimate.inputs)
             name = f"{job.name}: " if len(self.design.jobs) > 1 else ""
-            layout = {key: given.pop(key) for key in _DEGREES if key in given}
+            layout = {key: given.pop(key) for key in LAYOUT_KEYS if key in given}
             lines.append(paragraph(name + spelled_all(given), "Job:    "))
             if layout:
                 chosen = " (chosen by search)" if self.design.searched else ""

@@ -15,7 +15,7 @@ from traffic.errors import InputError
 from traffic.units import format_bytes, format_seconds
 
 _MAX_TOP = 100
-_SHOWN = ("tp", "cp", "ep", "pp", "dp", "vpp", "micro_batch", "zero", "recompute", "order")
+_SHOWN = (*jobs.LAYOUT_KEYS, "order")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

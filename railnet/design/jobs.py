@@ -15,6 +15,17 @@ from trainsim.model import Model
 from trainsim.models import load_model
 from trainsim.workloads import WORKLOADS, LlmTraining, Workload
 
+LAYOUT_KEYS = (
+    "tp",
+    "cp",
+    "ep",
+    "pp",
+    "dp",
+    "vpp",
+    "micro_batch",
+    "zero",
+    "recompute",
+)  # what a summary of a layout shows
 _TRAINING_OPTIONS = tuple(
     field.name for field in fields(llm.JobOptions) if field.name not in ("model", "gpus")
 )

@@ -9,7 +9,7 @@ from railnet.design.design import Design
 from railnet.design.machine import Machine
 from routing.network import SwitchedNetwork
 from routing.solution import Routed
-from traffic.arrays import Floats, sum_by
+from traffic.arrays import over, sum_by
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,15 +55,10 @@ def loads(machine: Machine, phases: list[Routed]) -> Loads:
             for peak, size, capacity in zip(
                 busiest, [ports, *routed.bundle_bytes()], capacities, strict=True
             ):
-                np.maximum(peak, _share(size / routed.time_s, capacity), out=peak)
+                np.maximum(peak, over(size / routed.time_s, capacity), out=peak)
     peaks |= {f"{names[tier]}-{names[tier + 1]}": float(peak.max()) for tier, peak in enumerate(busiest)}
     spare = 0.0
     for tier, peak in zip(network.uplinks, busiest[1:], strict=True):
         cables = sum_by(tier.cable_bundle, (tier.cable_bytes_per_s > 0).astype(float), tier.bundles)
         spare += float((cables - np.ceil(cables * peak.clip(max=1) - 1e-6)).sum())
     return Loads(peak_by_tier=peaks, removable_link_share=spare / machine.fabric.links)
-
-
-def _share(rate: Floats, capacity: Floats) -> Floats:
-    share: Floats = np.divide(rate, capacity, out=np.zeros(len(rate)), where=capacity > 0)
-    return share

@@ -92,7 +92,7 @@ class Machine:
     def resolved(self) -> dict[str, Any]:
         """The options of the cluster, fabric, prices and routing, defaults filled in."""
         accelerator, spec = self.accelerator, self.fabric.spec
-        used = replace(spec, rails=self.fabric.cluster.rails).without_unused()
+        used = replace(spec, rails=self.fabric.cluster.rails)
         return {
             "gpus": self.gpus,
             "accelerator": accelerator.name,

@@ -121,11 +121,7 @@ def _first_choices(network: SwitchedNetwork, policy: str, src: Ints, dst: Ints) 
     cluster, zones = network.cluster, zones_of(network)
     matrix = _matrix(cluster.gpus, src, dst)
     folded = fold(matrix, zones, totals(matrix, cluster))
-    demand = np.searchsorted(
-        folded.demands.src * folded.cells + folded.demands.dst,
-        folded.cell_of(src) * folded.cells + folded.cell_of(dst),
-    )
-    hops = first_usable(policy, Resources(folded, zones), cluster)[demand]
+    hops = first_usable(policy, Resources(folded, zones), cluster)[folded.demand_of(src, dst)]
     return np.where(hops >= 0, hops % cluster.hb_size, -1)
 
 

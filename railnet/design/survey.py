@@ -12,7 +12,7 @@ from railnet.fabrics import OpticalFabric, Wiring
 from railnet.fabrics.failures import outage
 from routing.network import SwitchedNetwork
 from routing.solution import Routed
-from traffic.arrays import Bools, Floats, Ints
+from traffic.arrays import Bools, Floats, Ints, over
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -47,7 +47,7 @@ def survey(machine: Machine, routed: Mapping[str, Routed], phases: tuple[str, ..
     for name, each in routed.items():
         if phase_name(name) in phases and each.time_s:
             at, sent = phases.index(phase_name(name)), each.loads()
-            busy_s = _busy_s(np.maximum(sent["hb_out"], sent["hb_in"]), machine.network.hb_bytes_per_s)
+            busy_s = over(np.maximum(sent["hb_out"], sent["hb_in"]), machine.network.hb_bytes_per_s)
             np.maximum(hb_load[at], busy_s / each.time_s, out=hb_load[at])
             if each.network_time_s:
                 np.maximum(cable_load[at], _cable_busy_s(machine, each) / each.time_s, out=cable_load[at])
@@ -55,7 +55,7 @@ def survey(machine: Machine, routed: Mapping[str, Routed], phases: tuple[str, ..
     return Survey(
         wiring=wiring,
         device_ports=ports,
-        device_usd=_device_usd(machine, ports),
+        device_usd=_device_usd(machine, wiring, ports),
         device_down=(ports > 0) & (live == 0),
         cable_usd=_cable_usd(machine),
         cable_down=down.cables,
@@ -66,21 +66,16 @@ def survey(machine: Machine, routed: Mapping[str, Routed], phases: tuple[str, ..
     )
 
 
-def _busy_s(size: Floats, rate: Floats) -> Floats:
-    busy_s: Floats = np.divide(size, rate, out=np.zeros(len(size)), where=rate > 0)
-    return busy_s
-
-
 def _cable_busy_s(machine: Machine, routed: Routed) -> Floats:
     network, fabric, sent = machine.network, machine.fabric, routed.loads()
     if isinstance(network, SwitchedNetwork):
-        nics = _busy_s(np.maximum(sent["nic_out"], sent["nic_in"]), network.nic_bytes_per_s)
+        nics = over(np.maximum(sent["nic_out"], sent["nic_in"]), network.nic_bytes_per_s)
         bundles = (
-            _busy_s(size, tier.bundle_bytes_per_s())[tier.cable_bundle]
+            over(size, tier.bundle_bytes_per_s())[tier.cable_bundle]
             for tier, size in zip(network.uplinks, routed.bundle_bytes(), strict=True)
         )
         return np.concatenate([np.tile(nics, fabric.spec.planes), *bundles])
-    links = _busy_s(sent["link"], network.link_bytes_per_s)
+    links = over(sent["link"], network.link_bytes_per_s)
     if not isinstance(fabric, OpticalFabric):
         return np.asarray(links.reshape(2, -1).max(axis=0))
     # A port's cable carries the circuit that it sends on, and the one that it receives.
@@ -90,8 +85,7 @@ def _cable_busy_s(machine: Machine, routed: Routed) -> Floats:
     return np.asarray(np.maximum(out, back).ravel())
 
 
-def _device_usd(machine: Machine, ports: Ints) -> Floats:
-    wiring = machine.fabric.wiring()
+def _device_usd(machine: Machine, wiring: Wiring, ports: Ints) -> Floats:
     unit_usd = {
         line.place: line.unit_usd for line in machine.bill.lines if line.category in ("switches", "nics")
     }

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from railnet.design.design import design
-from railnet.design.jobs import has_job
+from railnet.design.jobs import LAYOUT_KEYS, has_job
 from railnet.design.machine import one_machine
 from railnet.design.readiness import nccl_checks
 from railnet.options.reading import MAX_POINTS
@@ -17,7 +17,6 @@ from railnet.options.study import Study
 from traffic.errors import InputError, RailnetError
 
 OBJECTIVES = ("cost_usd", "power_w", "iteration_s")
-_LAYOUT = ("tp", "cp", "ep", "pp", "dp", "vpp", "micro_batch", "zero", "recompute")
 
 
 def grid(fixed: Study, axes: Mapping[str, Sequence[Any]]) -> list[Study]:
@@ -54,7 +53,7 @@ def _figures(study: Study) -> dict[str, Any]:
             "fits": all(each.estimate.fits for each in found.jobs),
             "nccl_runs": all(check.runs for check in nccl_checks(found)),
             "usd_per_million_tokens": found.usd_per_million_tokens(),
-            **{name: estimate.layout[name] for name in _LAYOUT if name in estimate.layout},
+            **{name: estimate.layout[name] for name in LAYOUT_KEYS if name in estimate.layout},
         }
     fabric = machine.fabric
     figures = {

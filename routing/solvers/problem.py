@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from routing.solution import stack_padded
-from traffic.arrays import Bools, Floats, Ints, renumber, sum_by
+from traffic.arrays import Bools, Floats, Ints, over, renumber, sum_by
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -92,7 +92,7 @@ class Capacities:
 
     @cached_property
     def seconds_per_byte(self) -> Floats:
-        return np.divide(1, self.capacity, out=np.zeros(len(self.capacity)), where=self.capacity > 0)
+        return over(1, self.capacity)
 
     def busy_s(self, columns: Columns, flow_bytes: Floats) -> Floats:
         """How long each resource works."""

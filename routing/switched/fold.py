@@ -40,6 +40,11 @@ class Folded:
     def cell_of(self, gpu: Ints) -> Ints:
         return self.class_of_domain[gpu // self.hb_size] * self.hb_size + gpu % self.hb_size
 
+    def demand_of(self, src: Ints, dst: Ints) -> Ints:
+        """The demand that each busy pair of GPUs, in different domains, was folded into."""
+        keys = self.cell_of(src) * self.cells + self.cell_of(dst)
+        return np.searchsorted(self.demands.src * self.cells + self.demands.dst, keys)
+
 
 def fold(matrix: TrafficMatrix, zones: Zones, asked: Totals) -> Folded:
     domains, size = zones.zone_of_slot.shape

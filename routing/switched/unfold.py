@@ -85,8 +85,7 @@ class SwitchedUnfolder:
         folded, size = self.resources.folded, self.resources.folded.hb_size
         demand_of, hops_of, share_of = self._used
         leaving = np.flatnonzero(pairs.src // size != pairs.dst // size)
-        keys = self._cell_of_gpu[pairs.src[leaving]] * folded.cells + self._cell_of_gpu[pairs.dst[leaving]]
-        demand = np.searchsorted(folded.demands.src * folded.cells + folded.demands.dst, keys)
+        demand = folded.demand_of(pairs.src[leaving], pairs.dst[leaving])
         count = np.bincount(demand_of, minlength=folded.demands.count)
         check_pair_count(int(count[demand].sum()), "Ask for the paths of a smaller matrix.")
         which, offset = runs(count[demand])
