@@ -27,7 +27,7 @@ class Timed:
     name: str
     estimate: Estimate
     alone_s: float  # its iteration with the other jobs idle
-    communicator: Communicator
+    open_gap: float  # the widest gap of any solve behind it that stopped early
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -66,7 +66,7 @@ class Design:
         if len(workloads) == 1:
             (communicator,) = self.communicators.values()
             estimate = workloads[0].estimate(communicator)
-            times = [(estimate, estimate.iteration_s)]
+            times = [(estimate, estimate.iteration_s, communicator.open_gap)]
         else:
             tenants = share(
                 workloads,
@@ -74,12 +74,10 @@ class Design:
                 fragmented=self._fragmented,
                 seed=self.machine.routing.seed,
             )
-            times = [(tenant.shared, tenant.alone.iteration_s) for tenant in tenants]
+            times = [(tenant.shared, tenant.alone.iteration_s, tenant.open_gap) for tenant in tenants]
         return tuple(
-            Timed(name=name, estimate=estimate, alone_s=alone_s, communicator=communicator)
-            for (name, communicator), (estimate, alone_s) in zip(
-                self.communicators.items(), times, strict=True
-            )
+            Timed(name=name, estimate=estimate, alone_s=alone_s, open_gap=open_gap)
+            for name, (estimate, alone_s, open_gap) in zip(self.workloads, times, strict=True)
         )
 
     @property
@@ -110,7 +108,7 @@ class Design:
         found = list(self.notes)
         for job in self.jobs:
             found += [f"{job.name}: {text}" if len(self.jobs) > 1 else text for text in job.estimate.warnings]
-            if gap := job.communicator.open_gap:
+            if gap := job.open_gap:
                 found.append(
                     f"a routing solve stopped early, so its phase may be {gap:.2%} above the optimum."
                 )

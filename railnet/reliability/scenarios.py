@@ -55,7 +55,7 @@ def scenario(healthy: Design, failure: str, fail: Sequence[str], gap: float | No
     )
     try:
         slowdown = broken.slowdown(healthy)
-        open_gap = max(job.communicator.open_gap for job in broken.jobs)
+        open_gap = max(job.open_gap for job in broken.jobs)
     except NoAnswerError as error:
         reason = str(error)
     if slowdown is not None and machine.routing.policy == "optimal" and not machine.routing.queue_pairs:

@@ -337,6 +337,16 @@ def test_an_unknown_stack_is_warned_of_wherever_it_is_used(run):
         assert any("nmeo" in warning for warning in run(f"{command} {SMALL} --stack nmeo --json")["warnings"])
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_solve_that_stops_early_is_warned_of_with_any_number_of_jobs(count):
+    jobs = [{"gpus": 24, "model": "llama3-8b", "tp": 2, "pp": 4}] * count
+    hurried, whole = (
+        railnet.estimate(gpus=24 * count, jobs=jobs, time_limit=limit) for limit in (1e-9, None)
+    )
+    assert any("stopped early" in warning for warning in hurried.warnings)
+    assert not any("stopped early" in warning for warning in whole.warnings)
+
+
 def test_a_job_that_overflows_is_still_estimated(run):
     found = run("estimate --model llama3-70b --gpus 64 --dp 64 --zero 0 --json")
     assert not found["fits"]

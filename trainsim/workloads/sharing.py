@@ -18,6 +18,7 @@ class Tenant:
     matrix: TrafficMatrix  # one iteration, on the cluster's GPUs
     alone: Estimate  # on the same GPUs, with the others idle
     shared: Estimate
+    open_gap: float  # the widest gap of any solve behind them that stopped early
 
     @property
     def slowdown(self) -> float:
@@ -49,8 +50,14 @@ def share(
     tenants = []
     for index, (job, gpus) in enumerate(zip(jobs, placements, strict=True)):
         others = TrafficMatrix.total(cluster.gpus, rates[:index] + rates[index + 1 :])
-        shared = job.estimate(_Crowded(communicator, gpus, others))
-        tenants.append(Tenant(gpu_of_rank=gpus, matrix=matrices[index], alone=alone[index], shared=shared))
+        crowded = _Crowded(communicator, gpus, others)
+        shared = job.estimate(crowded)
+        open_gap = max(quiet[index].open_gap, crowded.open_gap)
+        tenants.append(
+            Tenant(
+                gpu_of_rank=gpus, matrix=matrices[index], alone=alone[index], shared=shared, open_gap=open_gap
+            )
+        )
     return tuple(tenants)
 
 
